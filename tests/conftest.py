@@ -1,0 +1,19 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def reference_data():
+    """The folder of public data sets, which are not part of the repository."""
+    folder = os.environ.get("OLAPKIT_REFERENCE_DATA")
+    if not folder:
+        pytest.skip("OLAPKIT_REFERENCE_DATA does not name the reference data")
+    return Path(folder)
