@@ -1,0 +1,1 @@
+"""Which table holds what. See docs/architecture.md for the stored format."""

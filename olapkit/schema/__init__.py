@@ -1,0 +1,1 @@
+"""From a YAML document to a frozen model of the warehouse."""

@@ -1,0 +1,69 @@
+"""Reads the settings of calendars and clocks, and declares the levels that they come with."""
+
+from __future__ import annotations
+
+from olapkit.errors import suggest
+from olapkit.schema.document import Node
+from olapkit.schema.model import Calendar, Hierarchy, Level, spelling
+
+UNITS = ("year", "quarter", "month", "week", "day")
+WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
+_SORTS = {
+    "month_name": "month_number",
+    "weekday": "weekday_number",
+    "part_of_day": "part_of_day_number",
+}
+
+
+def parse_calendar(node: Node) -> Calendar:
+    """The settings of a generated calendar."""
+    node.allow("fiscal_year_start", "week_start", "pattern", "year_end", "zone")
+    pattern = node["pattern"].choice("4-4-5", "4-5-4", "5-4-4")
+    return Calendar(
+        fiscal_year_start=node["fiscal_year_start"].integer(1, 12) or 1,
+        week_start=WEEKDAYS.index(node["week_start"].choice(*WEEKDAYS) or "monday") + 1,
+        pattern=tuple(map(int, pattern.split("-"))) if pattern else (),
+        year_end=node["year_end"].choice("nearest", "last") or "nearest",
+        zone=parse_zone(node["zone"]),
+    )
+
+
+def parse_date_table(node: Node, levels: dict[str, Level]) -> Calendar:
+    """Which level of the user's own date table is which unit of time."""
+    node.allow(*UNITS, "zone").required("day", "the_date")
+    units = {}
+    for unit in UNITS:
+        if name := node[unit].text():
+            units[unit] = level = spelling(levels, name) or name
+            levels.setdefault(level, Level(level, level, place=node[unit].place))
+    return Calendar(zone=parse_zone(node["zone"]), units=units)
+
+
+def parse_zone(node: Node) -> str:
+    zone = node.text() or "UTC"
+    if node.place and zone != "UTC":  # a stored schema has no places, and was checked
+        from zoneinfo import available_timezones
+
+        zones = available_timezones()
+        if zones and zone not in zones:
+            fix = suggest(zone, sorted(zones), "zones")
+            node.reject("bad-value", f"There is no time zone '{zone}'.", fix)
+    return zone
+
+
+def generated_levels(calendar: Calendar | None) -> tuple[dict[str, Level], tuple[Hierarchy, ...]]:
+    """The levels and hierarchies of a generated calendar or, without one, of a clock."""
+    if calendar is None:
+        hierarchies = [Hierarchy("clock", ("part_of_day", "hour", "minute"))]
+        cyclic: tuple[str, ...] = ()
+    else:
+        months = ("fiscal_month", "fiscal_week") if calendar.pattern else ("month",)
+        hierarchies = [
+            Hierarchy("calendar", ("year", "quarter", "month", "day")),
+            Hierarchy("weeks", ("week", "day")),
+            Hierarchy("fiscal", ("fiscal_year", "fiscal_quarter", *months, "day")),
+        ]
+        cyclic = ("month_name", "weekday")
+    names = [*(name for hierarchy in hierarchies for name in hierarchy.levels), *cyclic]
+    levels = {name: Level(name, name, sort=_SORTS.get(name), unique=True) for name in names}
+    return levels, tuple(hierarchies)

@@ -1,0 +1,123 @@
+"""Parses users' SQL expressions, and refuses any that could do more than compute a value."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from sqlglot import exp
+from sqlglot.dialects.duckdb import DuckDB
+from sqlglot.errors import ParseError, SqlglotError
+from sqlglot.parsers.duckdb import DuckDBParser
+from sqlglot.tokens import TokenType
+
+from olapkit.errors import OlapError
+
+MAX_LENGTH = 100_000
+MAX_DEPTH = 120
+DUCKDB = DuckDB()
+
+_NOT_VALUES = (exp.Query, exp.Table, exp.Placeholder, exp.Parameter, exp.Columns, exp.Alias)
+_SIDE_EFFECTS = frozenset(
+    "current_query current_setting currval getenv getvariable json_serialize_plan nextval "
+    "setseed setval sleep_ms stats write_log".split()
+)
+_VOLATILE = frozenset(
+    "age ago current_date current_localtime current_localtimestamp current_time "
+    "current_timestamp gen_random_uuid get_current_time get_current_timestamp localtime "
+    "localtimestamp now rand random today transaction_timestamp uuid uuidv4 uuidv7".split()
+)
+
+
+class Parser(DuckDBParser):
+    """DuckDB's grammar, with `FILTER (WHERE ...)` after any operand."""
+
+    def _parse_unary(self) -> exp.Expr | None:
+        operand = super()._parse_unary()
+        while operand and self._match_pair(TokenType.FILTER, TokenType.L_PAREN):
+            self._match(TokenType.WHERE)
+            operand = exp.Filter(this=operand, expression=self._parse_where(skip_where_token=True))
+            self._match_r_paren()
+        return operand
+
+
+def parse(text: str) -> exp.Expr:
+    """Parse one expression. It holds no query, so it can read nothing but its columns."""
+    if len(text) > MAX_LENGTH:
+        cause = f"An expression has at most {MAX_LENGTH:,} characters."
+        raise OlapError("too-large", cause, "shorten it; a long list of members belongs in a dice.")
+    try:
+        trees = Parser(dialect=DUCKDB).parse_into(exp.Condition, DUCKDB.tokenize(text), text)
+    except RecursionError:
+        raise _too_deep() from None
+    except (SqlglotError, AttributeError, IndexError, KeyError, TypeError, ValueError) as error:
+        raise _unreadable(text, error) from None
+    if len(trees) != 1 or trees[0] is None:
+        raise OlapError("bad-expression", f"'{text}' is not one expression.", "write just one.")
+    _check(trees[0], text)
+    return trees[0]
+
+
+def to_sql(tree: exp.Expr) -> str:
+    """A tree as DuckDB's SQL."""
+    return DUCKDB.generate(tree)
+
+
+def function_name(node: exp.Expr) -> str | None:
+    """The name of the function that `node` calls, in lower case."""
+    if isinstance(node, exp.Anonymous | exp.AnonymousAggFunc):
+        return node.name.lower()
+    return node.sql_name().lower() if isinstance(node, exp.Func) else None
+
+
+def is_volatile(tree: exp.Expr) -> bool:
+    """Whether the value can change while the data stays the same."""
+    names = ((function_name(node), node) for node in tree.walk())
+    return any(
+        name in _VOLATILE and not (name == "age" and len(node.expressions) == 2)
+        for name, node in names
+    )
+
+
+def substitute(tree: exp.Expr, replacement: Callable[[exp.Column], exp.Expr]) -> exp.Expr:
+    """A copy of `tree` with each column replaced."""
+    if isinstance(tree, exp.Column):
+        return replacement(tree)
+    tree = tree.copy()
+    for column in list(tree.find_all(exp.Column)):
+        column.replace(operand(replacement(column)))
+    return tree
+
+
+def operand(tree: exp.Expr) -> exp.Expr:
+    """`tree`, in brackets if an operator around it could bind tighter."""
+    loose = isinstance(tree, exp.Binary | exp.Predicate | exp.Unary)
+    return exp.Paren(this=tree) if loose and not isinstance(tree, exp.Paren) else tree
+
+
+def _check(tree: exp.Expr, text: str) -> None:
+    pending = [(tree, 0)]
+    while pending:
+        node, depth = pending.pop()
+        if depth > MAX_DEPTH:
+            raise _too_deep()
+        stray_star = isinstance(node, exp.Star) and not isinstance(node.parent, exp.Count)
+        if stray_star or isinstance(node, _NOT_VALUES) or function_name(node) in _SIDE_EFFECTS:
+            cause = f"'{text}' holds '{to_sql(node)}', which an expression may not."
+            fix = "use columns, values and functions of them; no query, setting or parameter."
+            raise OlapError("unsafe-expression", cause, fix)
+        if isinstance(node, exp.Window):
+            fix = "use a calculation such as rank, share, previous or running."
+            raise OlapError("bad-expression", f"'{text}' holds a window function.", fix)
+        node.comments = None
+        pending += [(child, depth + 1) for child in node.iter_expressions()]
+
+
+def _too_deep() -> OlapError:
+    return OlapError("too-large", "This expression nests too deeply.", "split or flatten it.")
+
+
+def _unreadable(text: str, error: Exception) -> OlapError:
+    near = error.errors[0].get("highlight") if isinstance(error, ParseError) else None
+    cause = f"'{text}' is not a SQL expression" + (f": look near '{near}'." if near else ".")
+    fix = "check brackets and quotes: text takes 'single' ones, a name with spaces \"double\"."
+    return OlapError("bad-expression", cause, fix)

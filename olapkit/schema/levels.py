@@ -1,0 +1,92 @@
+"""Reads a table's levels and hierarchies."""
+
+from __future__ import annotations
+
+import re
+from decimal import Decimal
+from itertools import pairwise
+
+from olapkit.schema.document import Node
+from olapkit.schema.model import Bands, Hierarchy, Level, spelling
+
+MAX_BANDS = 1000
+_NUMBER = re.compile(r"-?\d{1,20}(\.\d{1,15})?")
+
+
+def parse_levels(
+    table: Node, given: dict[str, Level] | None = None
+) -> tuple[dict[str, Level], tuple[Hierarchy, ...]]:
+    """Read `levels` and `hierarchies`. A column that a hierarchy lists becomes a level."""
+    levels = dict(given or {})
+    for name, node in _level_nodes(table["levels"]):
+        if spelling(levels, name):
+            node.reject("repeated-key", f"The level '{name}' is given twice.", "remove one.")
+        levels[name] = _level(name, node)
+    hierarchies = tuple(
+        _hierarchy(name, node, levels) for name, node in table["hierarchies"].entries()
+    )
+    return levels, hierarchies
+
+
+def _level_nodes(node: Node) -> list[tuple[str, Node]]:
+    found: list[tuple[str, Node]] = []
+    for item in node.items():
+        found += item.entries() if item.is_mapping else [(item.text() or "", item)]
+    return found
+
+
+def _level(name: str, node: Node) -> Level:
+    if not node.is_mapping:
+        return Level(name, node.text() or name, place=node.place)
+    node.allow("column", "key", "sort", "unique", "pick", "bands")
+    if node["pick"] and not node["key"]:
+        cause = f"'{name}' has 'pick', which chooses among the labels of a key, but no 'key'."
+        node["pick"].reject("missing-key", cause, "add 'key: COLUMN'.")
+    return Level(
+        name,
+        column=node["column"].text() or name,
+        key=node["key"].text(),
+        sort=node["sort"].text(),
+        unique=node["unique"].flag(),
+        pick=node["pick"].choice("latest", "commonest"),
+        bands=_bands(node["bands"]),
+        place=node.place,
+    )
+
+
+def _bands(node: Node) -> Bands | None:
+    if not node:
+        return None
+    for method in ("equal_width", "equal_frequency"):
+        if method in node:
+            return Bands(method=method, count=node.allow(method)[method].integer(2, MAX_BANDS) or 2)
+    named = dict(node.entries()) if node.is_mapping else {}
+    edges = tuple(edge.text() for edge in named.values() or node.items())
+    # Only the first band may go without a lower edge.
+    numbers = [edge or "" for edge in (edges[1:] if edges[:1] == (None,) else edges)]
+    if not numbers or len(numbers) > MAX_BANDS or not all(map(_NUMBER.fullmatch, numbers)):
+        fix = "write, say, {child: 0, adult: 18}, [0, 18, 65] or {equal_width: 5}."
+        node.reject("bad-value", f"'bands' must give 1 to {MAX_BANDS} numbers as lower edges.", fix)
+    elif any(Decimal(low) >= Decimal(high) for low, high in pairwise(numbers)):
+        node.reject("bad-value", "The edges of 'bands' do not rise.", "list them from low to high.")
+    return Bands(edges, tuple(named))
+
+
+def _hierarchy(name: str, node: Node, levels: dict[str, Level]) -> Hierarchy:
+    ragged = False
+    if node.is_mapping:
+        ragged = node.allow("levels", "ragged")["ragged"].flag()
+        node = node["levels"]
+    listed: list[str] = []
+    for item in node.items():
+        text = item.text() or ""
+        level = spelling(levels, text) or text
+        levels.setdefault(level, Level(level, level, place=item.place))
+        if level in listed:
+            item.reject("repeated-key", f"'{name}' lists '{level}' twice.", "remove one.")
+        listed.append(level)
+    if not listed:
+        node.reject(
+            "bad-value", f"The hierarchy '{name}' is empty.", "list levels, coarse to fine."
+        )
+    return Hierarchy(name, tuple(listed), ragged)

@@ -1,0 +1,63 @@
+"""What a warehouse knows about itself, stored inside it as JSON."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import duckdb
+
+from olapkit.errors import OlapError, Place
+from olapkit.layout.tables import INTERNAL, StoredTable
+from olapkit.schema.document import from_plain
+from olapkit.schema.model import Schema
+from olapkit.schema.parse import parse_schema
+from olapkit.schema.sources import without_passwords
+
+FORMAT = 1
+
+
+@dataclass(frozen=True, slots=True)
+class Catalog:
+    """The schema, the stored tables by name, and each fact's cuboids as plain data."""
+
+    schema: Schema
+    tables: Mapping[str, StoredTable]
+    cuboids: Mapping[str, Any] = field(default_factory=dict)
+
+
+def read_catalog(connection: duckdb.DuckDBPyConnection, place: Place) -> Catalog:
+    """Read the catalog, or refuse a database that has none or a newer one."""
+    try:
+        entries = dict(connection.execute(f"SELECT key, value FROM {INTERNAL}.catalog").fetchall())
+        version = int(entries["format"])
+    except (duckdb.Error, KeyError, ValueError):
+        raise not_a_warehouse(place) from None
+    if version > FORMAT:
+        cause = f"This warehouse has format {version}; this olapkit reads formats up to {FORMAT}."
+        raise OlapError("newer-format", cause, "upgrade olapkit.", place)
+    return Catalog(
+        parse_schema(from_plain(json.loads(entries["schema"]))),
+        {each["name"]: StoredTable.from_plain(each) for each in json.loads(entries["tables"])},
+        json.loads(entries["cuboids"]),
+    )
+
+
+def write_catalog(connection: duckdb.DuckDBPyConnection, catalog: Catalog) -> None:
+    entries = {
+        "format": FORMAT,
+        "schema": without_passwords(catalog.schema.document),
+        "tables": [table.to_plain() for table in catalog.tables.values()],
+        "cuboids": catalog.cuboids,
+    }
+    connection.execute(f"CREATE OR REPLACE TABLE {INTERNAL}.catalog (key TEXT, value TEXT)")
+    rows = [(key, json.dumps(value)) for key, value in entries.items()]
+    connection.executemany(f"INSERT INTO {INTERNAL}.catalog VALUES (?, ?)", rows)
+
+
+def not_a_warehouse(place: Place) -> OlapError:
+    cause = "This file is not an olapkit warehouse. It was left as it is."
+    fix = "name a file that 'olapkit build' made, or a new one to build."
+    return OlapError("not-a-warehouse", cause, fix, place)

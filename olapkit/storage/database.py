@@ -1,0 +1,239 @@
+"""A warehouse's file, which is never changed in place.
+
+A writer works on a copy and renames it over the original. So a crash or a full disk leaves the
+old state, readers never wait for a writer or hold one up, and the file's identity is the
+version of the data.
+"""
+
+from __future__ import annotations
+
+import logging
+import os
+import shutil
+import threading
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import duckdb
+
+from olapkit.errors import OlapError, Place
+from olapkit.layout.tables import INTERNAL
+from olapkit.storage import engine
+from olapkit.storage.catalog import Catalog, not_a_warehouse, read_catalog, write_catalog
+from olapkit.storage.engine import Connection, Limits
+
+log = logging.getLogger("olapkit")
+
+PATIENCE = 30.0
+"""Seconds to wait for another program that has the file open for writing."""
+
+Version = tuple[int, ...]
+
+
+class Snapshot:
+    """One state of the data, which stays readable while later loads land."""
+
+    def __init__(self, connection: Connection, catalog: Catalog, version: Version) -> None:
+        self.catalog, self.version = catalog, version
+        self._engine = connection
+        self._local = threading.local()
+
+    @property
+    def connection(self) -> Connection:
+        """This thread's connection."""
+        if not hasattr(self._local, "connection"):
+            self._local.connection = self.cursor()
+        connection: Connection = self._local.connection
+        return connection
+
+    def cursor(self) -> Connection:
+        """A new connection, for a result that streams while other queries run."""
+        return engine.cursor(self._engine)
+
+
+@dataclass(slots=True)
+class Draft:
+    """The next state. Nobody sees it unless `catalog` is set when the transaction ends.
+
+    Statements commit one by one into the private copy, so a failed one spoils no other.
+    """
+
+    connection: Connection
+    previous: Catalog | None
+    catalog: Catalog | None = None
+
+    def confine(self, paths: Iterable[str | Path] = ()) -> None:
+        """Admit only these files. Call it once, before any user's SQL runs."""
+        engine.confine(self.connection, paths)
+
+
+class Database:
+    """The warehouse at `path`."""
+
+    def __init__(self, path: Path, limits: Limits) -> None:
+        self.path, self.limits = path.resolve(), limits
+        self.place = Place(str(path))
+        self._file = str(self.path)
+        self._snapshot: Snapshot | None = None
+        self._opening = threading.Lock()
+
+    def snapshot(self) -> Snapshot:
+        """The last committed state."""
+        snapshot = self._snapshot
+        if snapshot is not None and snapshot.version == self._version():
+            return snapshot
+        with self._opening:
+            while self._snapshot is None or self._snapshot.version != self._version():
+                self._snapshot = self._open()
+            return self._snapshot
+
+    def close(self) -> None:
+        """Let go of the file, once no stream reads from it any more."""
+        self._snapshot = None
+
+    def _version(self) -> Version:
+        try:
+            status = os.stat(self._file)  # noqa: PTH116 (on every query, and twice as fast)
+        except OSError:
+            return ()
+        return status.st_ino, status.st_mtime_ns, status.st_size
+
+    def _open(self) -> Snapshot:
+        version = self._version()
+        if not version:
+            fix = "check the path, or create it with 'olapkit build'."
+            raise OlapError("no-warehouse", "There is no such file.", fix, self.place)
+        connection = self._attach()
+        engine.confine(connection)
+        return Snapshot(connection, read_catalog(connection, self.place), version)
+
+    def _attach(self) -> Connection:
+        deadline = None
+        while True:
+            try:
+                return engine.connect(self.path, self.limits, ", READ_ONLY")
+            except duckdb.Error as error:
+                in_use = isinstance(error, duckdb.ResourceInUseException)
+                if not in_use and "set lock" not in str(error):
+                    raise self._unreadable(error) from error
+            if deadline is None:
+                deadline = time.monotonic() + PATIENCE
+                log.warning("Waiting for another program that has %s open to write.", self.place)
+            if time.monotonic() > deadline:
+                cause = "Another program has this file open for writing."
+                fix = "close it there, or open it there as read-only."
+                raise OlapError("in-use", cause, fix, self.place)
+            time.sleep(0.1)
+
+    def _unreadable(self, error: duckdb.Error) -> OlapError:
+        if "not a valid DuckDB" in str(error) or self.path.is_dir():
+            return not_a_warehouse(self.place)
+        fix = "check its permissions, upgrade duckdb, or restore the file from a copy."
+        return OlapError("storage", f"Cannot open this file: {error}", fix, self.place)
+
+    @contextmanager
+    def transaction(self, *, create: bool = False) -> Iterator[Draft]:
+        """Make the next state, after any other writer has finished."""
+        try:
+            with self._writing_alone(), self._copy(create) as (path, previous):
+                with engine.explained(place=self.place):
+                    connection = engine.connect(path, self.limits, ", RECOVERY_MODE no_wal_writes")
+                    with closing(connection):
+                        draft = _begin(connection, previous and previous.catalog)
+                        yield draft
+                        if draft.catalog is None:
+                            return
+                        write_catalog(connection, draft.catalog)
+                        connection.execute("CHECKPOINT")
+                self._publish(path, previous.version if previous else ())
+        except OSError as error:
+            cause = f"{error}. The warehouse is as it was."
+            fix = "check the folder, its permissions and the disk's free space."
+            raise OlapError("storage", cause, fix, self.place) from error
+
+    def beside(self, suffix: str) -> Path:
+        """A hidden file next to the warehouse."""
+        return self.path.with_name(f".{self.path.name}.{suffix}")
+
+    @contextmanager
+    def _writing_alone(self) -> Iterator[None]:
+        from filelock import FileLock, Timeout
+
+        if not self.path.parent.is_dir():
+            raise OlapError("storage", "There is no such folder.", "create it.", self.place)
+        lock = FileLock(self.beside("lock"))
+        try:
+            lock.acquire(timeout=0)
+        except Timeout:
+            log.warning("Waiting for another load of %s to finish.", self.place)
+            lock.acquire()
+        try:
+            yield
+        finally:
+            lock.release()
+
+    @contextmanager
+    def _copy(self, create: bool) -> Iterator[tuple[Path, Snapshot | None]]:
+        previous = None if create and not self._version() else self.snapshot()
+        path = self.beside("draft")
+        try:
+            _remove(path, _log_of(path))
+            if previous:
+                shutil.copy(self.path, path)
+                if _log_of(self.path).exists():  # another client wrote, and did not checkpoint
+                    shutil.copy(_log_of(self.path), _log_of(path))
+            yield path, previous
+        finally:
+            _remove(path, _log_of(path))
+
+    def _publish(self, path: Path, expected: Version) -> None:
+        with path.open("rb+") as file:
+            os.fsync(file.fileno())
+        if self._version() != expected:
+            cause = "Another program changed this file during the load, which was not saved."
+            raise OlapError("in-use", cause, "run it again.", self.place)
+        self.close()
+        path.replace(self.path)
+        _remove(_log_of(self.path))
+
+
+class MemoryDatabase(Database):
+    """A warehouse that lasts as long as this object."""
+
+    def __init__(self, limits: Limits) -> None:
+        super().__init__(Path(":memory:"), limits)
+        self._engine = engine.connect(None, limits)
+        self._writing = threading.Lock()
+
+    def snapshot(self) -> Snapshot:
+        assert self._snapshot is not None
+        return self._snapshot
+
+    def close(self) -> None:
+        """There is no file to let go of."""
+
+    @contextmanager
+    def transaction(self, *, create: bool = False) -> Iterator[Draft]:
+        with self._writing, engine.explained():
+            previous = self._snapshot
+            draft = _begin(engine.cursor(self._engine), previous and previous.catalog)
+            yield draft
+            if draft.catalog is not None:
+                self._snapshot = Snapshot(self._engine, draft.catalog, (time.monotonic_ns(),))
+
+
+def _begin(connection: Connection, previous: Catalog | None) -> Draft:
+    connection.execute(f"CREATE SCHEMA IF NOT EXISTS {INTERNAL}")
+    return Draft(connection, previous)
+
+
+def _log_of(path: Path) -> Path:
+    return path.with_name(f"{path.name}.wal")
+
+
+def _remove(*paths: Path) -> None:
+    for path in paths:
+        path.unlink(missing_ok=True)

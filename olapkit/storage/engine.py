@@ -1,0 +1,110 @@
+"""DuckDB connections: offline, in UTC, and unable to reach files that nobody named."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import duckdb
+
+from olapkit.errors import OlapError, Place
+
+Connection = duckdb.DuckDBPyConnection
+DATABASE = "_warehouse"
+
+
+@dataclass(frozen=True, slots=True)
+class Limits:
+    """What the engine may use. Left out, they come from the environment, then from DuckDB."""
+
+    memory_limit: str | None = None
+    threads: int | None = None
+
+
+def connect(path: Path | None, limits: Limits, options: str = "") -> Connection:
+    """A new engine whose default database is the file at `path`, or an empty one in memory.
+
+    Attaching to a fresh engine, unlike `duckdb.connect(path)`, sees a file that was replaced.
+    """
+    settings = {
+        "autoinstall_known_extensions": "false",
+        "autoload_known_extensions": "false",
+        "temp_directory": str(Path(tempfile.gettempdir(), f"olapkit-{os.urandom(8).hex()}")),
+        "memory_limit": limits.memory_limit or os.environ.get("OLAPKIT_MEMORY_LIMIT"),
+        "threads": limits.threads or os.environ.get("OLAPKIT_THREADS"),
+    }
+    with explained(fix="give a memory limit such as 2GB, and a whole number of threads."):
+        connection = duckdb.connect(config={k: str(v) for k, v in settings.items() if v})
+    try:
+        target = _text(path) if path else "':memory:'"
+        connection.execute(f"ATTACH {target} AS {DATABASE} (TYPE duckdb{options})")
+        connection.execute("SET GLOBAL TimeZone = 'UTC'")
+        return _prepare(connection)
+    except BaseException:
+        connection.close()
+        raise
+
+
+def cursor(connection: Connection) -> Connection:
+    """Another connection to the same engine, for another thread or a stream."""
+    return _prepare(connection.cursor())
+
+
+def _prepare(connection: Connection) -> Connection:
+    return connection.execute(
+        f"USE {DATABASE}; SET enable_progress_bar = false; SET python_enable_replacements = false"
+    )
+
+
+def confine(connection: Connection, paths: Iterable[str | Path] = ()) -> None:
+    """Cut the engine off, for good, from the network and from all files but `paths`.
+
+    A warehouse that someone else built can hold views and macros, so checking the text of
+    expressions is not enough. A folder among `paths` admits everything below it.
+    """
+    named = [Path(path) for path in paths]
+    setting = "SELECT current_setting('enable_external_access')"
+    if connection.execute(setting).fetchall() == [(False,)]:
+        if named:
+            cause = "A warehouse in memory cannot read more files once it is built."
+            raise OlapError("in-memory", cause, "build it into a file, and load there.")
+        return
+    for setting, is_folder in (("allowed_paths", False), ("allowed_directories", True)):
+        if listed := ", ".join(_text(path) for path in named if path.is_dir() == is_folder):
+            connection.execute(f"SET {setting} = [{listed}]")
+    connection.execute("SET enable_external_access = false")
+
+
+def _text(path: Path) -> str:
+    return "'" + str(path).replace("'", "''") + "'"
+
+
+@contextmanager
+def explained(
+    subject: str = "", fix: str = "check the names, types and values.", place: Place | None = None
+) -> Iterator[None]:
+    """Turn the engine's complaint about users' expressions or data into a user's error."""
+    try:
+        yield
+    except duckdb.InterruptException:
+        raise KeyboardInterrupt from None
+    except (duckdb.InternalException, duckdb.FatalException):
+        raise
+    except duckdb.Error as error:
+        cause = str(error).split("\n\n")[0].split("\n\tCandidate")[0].split("\nLINE")[0]
+        if isinstance(error, duckdb.OutOfMemoryException):
+            code, fix = "out-of-memory", "raise OLAPKIT_MEMORY_LIMIT, or ask for less at once."
+        elif isinstance(error, duckdb.IOException | duckdb.TransactionException):
+            code, fix = "storage", "check the disk's free space and the file's permissions."
+        else:
+            code = "overflow" if is_overflow(error) else "bad-sql"
+        raise OlapError(code, f"{subject}{cause}", fix, place) from error
+
+
+def is_overflow(error: Exception) -> bool:
+    text = str(error).lower()
+    return isinstance(error, duckdb.DataError) and ("overflow" in text or "out of range" in text)
