@@ -1,0 +1,51 @@
+"""What the columns of a result mean."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+GROUPING = "_grouping"
+"""SQL's GROUPING() over the row levels, then the pivot levels: a set bit marks a total."""
+OTHER = "_other"
+"""True on the row that holds the rest of a top N."""
+COLUMN = "_column"
+"""The position of a cell's column in a pivot table."""
+
+
+@dataclass(frozen=True, slots=True)
+class Heading:
+    """A level's column. `key` names the column that tells apart members with one label."""
+
+    name: str
+    key: str | None = None
+    is_time: bool = False
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The columns that together identify a member."""
+        return (self.name,) if self.key in (None, self.name) else (self.name, str(self.key))
+
+
+@dataclass(frozen=True, slots=True)
+class Shape:
+    """The levels down the rows and across the columns, the measures, and their number formats.
+
+    An empty shape stands for plain rows.
+    """
+
+    rows: tuple[Heading, ...] = ()
+    columns: tuple[Heading, ...] = ()
+    measures: tuple[str, ...] = ()
+    formats: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def levels(self) -> tuple[Heading, ...]:
+        return self.rows + self.columns
+
+    def value_positions(self, names: Sequence[str]) -> list[int]:
+        """Find the columns that are neither levels nor markers."""
+        if not self.levels:
+            return list(range(len(names)))
+        taken = {GROUPING, OTHER, COLUMN, *(n for level in self.levels for n in level.names)}
+        return [position for position, name in enumerate(names) if name not in taken]

@@ -1,0 +1,80 @@
+"""Arrow values as Python values, and those as text."""
+
+from __future__ import annotations
+
+import re
+from datetime import date, time
+from decimal import Decimal
+from typing import Any
+
+import pyarrow as pa
+
+# Control characters, line separators, and the marks that reverse the text after them.
+_CONTROLS = r"\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069"
+_NAMED = {"\n": r"\n", "\r": r"\r", "\t": r"\t"}
+
+
+def is_number(kind: pa.DataType) -> bool:
+    return any(
+        test(kind) for test in (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal)
+    )
+
+
+def python_values(array: pa.Array | pa.ChunkedArray) -> list[Any]:
+    """Convert a column. A date that Python cannot hold, such as 'infinity', becomes text."""
+    if pa.types.is_float32(array.type):  # Widening alone would turn 0.1 into 0.10000000149.
+        array = array.cast(pa.string()).cast(pa.float64())
+    try:
+        return list(array.to_pylist())
+    except (OverflowError, ValueError):
+        return [_far_date(scalar) for scalar in array]
+
+
+def _far_date(scalar: pa.Scalar) -> Any:
+    try:
+        return scalar.as_py()
+    except (OverflowError, ValueError):
+        if abs(scalar.value) == 2 ** (scalar.type.bit_width - 1) - 1:
+            return "infinity" if scalar.value > 0 else "-infinity"
+        return scalar.cast(pa.string()).as_py()
+
+
+def plain(value: Any) -> str:
+    """Spell a value with all its digits and no decoration. Dates are ISO 8601; NULL is empty."""
+    match value:
+        case str():
+            return value
+        case None:
+            return ""
+        case bool():
+            return "true" if value else "false"
+        case int() | float():
+            return repr(value)
+        case Decimal():
+            return f"{value:f}"
+        case date() | time():
+            return value.isoformat()
+        case bytes():
+            return value.hex()
+        case pa.MonthDayNano():
+            seconds = Decimal(value.nanoseconds).scaleb(-9).normalize()
+            return f"P{value.months}M{value.days}DT{seconds:f}S"
+        case list() | tuple():
+            return f"[{', '.join(map(plain, value))}]"
+        case dict():
+            return f"{{{', '.join(f'{name}: {plain(item)}' for name, item in value.items())}}}"
+    return str(value)
+
+
+def one_line(text: str) -> str:
+    """Show line breaks, tabs and control characters as escapes, so that they do nothing."""
+    return text if text.isprintable() else re.sub(rf"[\n\r\t{_CONTROLS}]", _escape, text)
+
+
+def without_controls(text: str) -> str:
+    """Show what a terminal would act on as escapes, and keep the lines."""
+    return re.sub(rf"[\r{_CONTROLS}]", _escape, text)
+
+
+def _escape(match: re.Match[str]) -> str:
+    return _NAMED.get(match[0]) or f"\\u{ord(match[0]):04x}"

@@ -1,0 +1,169 @@
+"""Choose a format, and send a result through its writer."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING, BinaryIO
+
+from olapkit.errors import OlapError, Place, suggest
+from olapkit.output.shape import COLUMN, Shape
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from olapkit.output.grid import Grid
+
+FORMATS = ("table", "csv", "json", "markdown", "parquet", "xlsx", "html")
+_BINARY = ("parquet", "xlsx")
+_SUFFIXES = {"txt": "table", "md": "markdown", "htm": "html"} | {name: name for name in FORMATS[1:]}
+
+
+def spreads(format: str) -> bool:
+    """Say whether a format puts pivot levels across the columns. The others stay in long form."""
+    return format not in ("json", "parquet")
+
+
+def choose_format(format: str | None, target: Path | None) -> str:
+    """The format that was asked for, else the one that the file's suffix names, else a table."""
+    if format is not None:
+        if format not in FORMATS:
+            cause = f"There is no format '{format}'."
+            raise OlapError("unknown-format", cause, suggest(format, FORMATS, "formats"))
+        return format
+    if target is None:
+        return "table"
+    if chosen := _SUFFIXES.get(target.suffix[1:].lower()):
+        return chosen
+    raise OlapError(
+        "unknown-format",
+        "The file's name does not say which format to write.",
+        f"end it in one of .{', .'.join(_SUFFIXES)}, or name a format.",
+        Place(str(target)),
+    )
+
+
+def write(
+    reader: pa.RecordBatchReader, shape: Shape, format: str | None, target: Path | None = None
+) -> None:
+    """Stream a result to a file, which is replaced only on success, or to standard output."""
+    format = choose_format(format, target)
+    if target is not None:
+        from olapkit.output.files import replacing
+
+        with replacing(target) as file:
+            _write_bytes(reader, shape, format, file)
+    elif not sys.stdout.isatty() and hasattr(sys.stdout, "buffer"):
+        sys.stdout.flush()
+        _write_bytes(reader, shape, format, sys.stdout.buffer)
+        sys.stdout.buffer.flush()
+    elif format in _BINARY:
+        cause = f"A terminal cannot show {format}."
+        raise OlapError("binary-output", cause, f"write it to a file: -o result.{format}")
+    else:
+        sys.stdout.writelines(_for_screen(reader, shape, format))
+
+
+def to_text(
+    table: pa.Table, shape: Shape, max_rows: int | None = 60, width: int | None = None
+) -> str:
+    """Draw the first rows as aligned text, in panels of `width` or of the terminal's width."""
+    from olapkit.output import terminal
+
+    grid, note = _first_rows(table, shape, max_rows)
+    lines = terminal.draw(grid, width=width or terminal.terminal_width())
+    return ("".join(lines) + note).rstrip("\n")
+
+
+def to_html(table: pa.Table, shape: Shape, max_rows: int | None = 200) -> str:
+    """Draw the first rows as a table with its own style, for a notebook."""
+    from olapkit.output import html
+
+    grid, note = _first_rows(table, shape, max_rows)
+    return f"<style>{html.STYLE}</style>{''.join(html.draw(grid, note=note))}"
+
+
+def _first_rows(table: pa.Table, shape: Shape, count: int | None) -> tuple[Grid, str]:
+    if count is None:
+        return _grid(table.to_reader(), shape), ""
+    grid = _grid((table if shape.columns else table.slice(0, count + 1)).to_reader(), shape)
+    rows = list(islice(grid.rows, count + 1))
+    grid.rows = iter(rows[:count])
+    return grid, f"… more rows follow the first {count:,}" if len(rows) > count else ""
+
+
+def _grid(reader: pa.RecordBatchReader, shape: Shape) -> Grid:
+    from olapkit.output.grid import Grid
+
+    return Grid(reader, shape)
+
+
+def _write_bytes(reader: pa.RecordBatchReader, shape: Shape, format: str, file: BinaryIO) -> None:
+    if format == "parquet":
+        _write_parquet(_long(reader), file)
+    elif format == "xlsx":
+        from olapkit.output.workbook import open_workbook
+
+        with open_workbook(file) as workbook:
+            workbook.add_grid(_grid(reader, shape), "Result")
+    else:
+        file.writelines(text.encode() for text in _texts(reader, shape, format))
+
+
+def _write_parquet(reader: pa.RecordBatchReader, file: BinaryIO) -> None:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    from olapkit.output.records import distinct_names
+    from olapkit.output.values import plain
+
+    def storable(batch: pa.RecordBatch) -> pa.RecordBatch:
+        columns = [  # Arrow cannot write an interval to Parquet.
+            pa.array([span and plain(span) for span in column.to_pylist()], pa.string())
+            if pa.types.is_interval(column.type)
+            else column
+            for column in batch.columns
+        ]
+        return pa.record_batch(columns, names=distinct_names(batch.schema.names))
+
+    empty = pa.record_batch([pa.nulls(0, f.type) for f in reader.schema], reader.schema.names)
+    with pq.ParquetWriter(file, storable(empty).schema, compression="zstd") as writer:
+        for batch in reader:
+            writer.write_batch(storable(batch))
+
+
+def _long(reader: pa.RecordBatchReader) -> pa.RecordBatchReader:
+    """Drop the column that only serves to spread a pivot."""
+    import pyarrow as pa
+
+    if (index := reader.schema.get_field_index(COLUMN)) < 0:
+        return reader
+    batches = (batch.remove_column(index) for batch in reader)
+    return pa.RecordBatchReader.from_batches(reader.schema.remove(index), batches)
+
+
+def _texts(reader: pa.RecordBatchReader, shape: Shape, format: str) -> Iterator[str]:
+    if format in ("csv", "json"):
+        from olapkit.output import records
+
+        return records.csv(reader, shape) if format == "csv" else records.json(_long(reader))
+    if format == "html":
+        from olapkit.output import html
+
+        return html.page(_grid(reader, shape))
+    from olapkit.output import markdown, terminal
+
+    grid = _grid(reader, shape)
+    return terminal.draw(grid) if format == "table" else markdown.draw(grid)
+
+
+def _for_screen(reader: pa.RecordBatchReader, shape: Shape, format: str) -> Iterable[str]:
+    from olapkit.output import terminal
+    from olapkit.output.values import without_controls
+
+    if format != "table":
+        return map(without_controls, _texts(reader, shape, format))
+    width, styled = terminal.terminal_width(), terminal.wants_style()
+    return terminal.draw(_grid(reader, shape), width=width, styled=styled)
