@@ -16,7 +16,7 @@ MAX_DIGITS = 38
 MASK = "***"
 
 _SPELLING_KEYS = ("decimal", "thousands", "dates")
-_LAYOUT_KEYS = ("sheet", "encoding", "delimiter", "header", "names", "footer", "records")
+_LAYOUT_KEYS = ("sheet", "encoding", "delimiter", "quote", "header", "names", "footer", "records")
 _KEYS = {
     "path": ("path", "format", *_LAYOUT_KEYS, *_SPELLING_KEYS),
     "url": ("url", "table", "query", "watermark", *_SPELLING_KEYS),
@@ -74,6 +74,7 @@ class Source:
     records: str | None = None  # the key of a JSON object that holds the rows
     encoding: str | None = None
     delimiter: str | None = None
+    quote: str | None = None  # empty if quotes are ordinary characters
     header: int | None = None  # the header's line; 0 if there is none
     names: tuple[str, ...] = ()  # the columns of a file without a header
     footer: int | None = None  # how many last rows are not data
@@ -158,6 +159,7 @@ def _parse_source(node: Node) -> Source | None:
         format=node["format"].choice(*FORMATS),
         encoding=_encoding(node["encoding"]),
         delimiter=_character(node["delimiter"]),
+        quote="" if node["quote"].value == "none" else _character(node["quote"], "\"'"),
         header=node["header"].integer(0, 1_000_000),
         names=node["names"].texts(),
         footer=node["footer"].integer(0, 1_000),
@@ -177,7 +179,7 @@ def _character(node: Node, choices: str = "") -> str | None:
     if text is None:
         return None
     character = _CHARACTER_NAMES.get(text.lower(), text)
-    if len(character) == 1 and character in (choices or character) and character not in '"\r\n':
+    if len(character) == 1 and (character in choices if choices else character not in '"\r\n'):
         return character
     listed = " or ".join(f'"{choice}"' for choice in choices) or 'one character, like ";", or tab'
     node.reject("bad-value", f"'{node.name}' cannot be '{text}'.", f"write {listed}.")

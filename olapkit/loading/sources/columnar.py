@@ -1,0 +1,81 @@
+"""Reads Parquet files, and Arrow, pandas and Polars objects. Their columns have types already."""
+
+from __future__ import annotations
+
+import glob
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from olapkit.loading.sources.columns import ROW, identifier, literal
+from olapkit.loading.sources.inputs import Input
+from olapkit.loading.sources.raw import Raw, Scratch, spell
+
+_NO_TYPE = '"NULL"'
+
+
+def read_parquet(input_: Input, scratch: Scratch) -> Raw:
+    """Select from the file itself, without a copy."""
+    assert input_.path
+    scan = parquet_scan([input_.path])
+    names, types = _describe(scratch, scan)
+    columns = _renamed(names, types)
+    if any(name.lower() in ("file_row_number", "file_index") for name in names):
+        return Raw(f"SELECT {columns} FROM {scan}", names, types)  # these hide DuckDB's own
+    select = f"SELECT {columns}, file_row_number AS {ROW}, file_index FROM {scan}"
+    return Raw(select, names, types, numbered=True)
+
+
+def parquet_scan(paths: Sequence[Path]) -> str:
+    return f"read_parquet([{', '.join(literal(glob.escape(str(path))) for path in paths)}])"
+
+
+def read_frame(input_: Input, scratch: Scratch) -> Raw:
+    """Copy the rows, because a stream can be read only once."""
+    import pyarrow as pa
+
+    data = input_.data
+    if not hasattr(data, "__arrow_c_stream__"):
+        data = data.collect()
+    pandas = sys.modules.get("pandas")
+    try:
+        if pandas and isinstance(data, pandas.DataFrame):
+            data = _from_pandas(data)
+        reader = pa.RecordBatchReader.from_stream(data)
+    except pa.ArrowException as error:
+        cause = f"These are not rows that Arrow can hold: {error}."
+        raise input_.error("bad-source", cause, "give a table with one type a column.") from None
+    with scratch.arrow(reader) as view:
+        aliases, types = _describe(scratch, view)
+        table = scratch.store(f"SELECT {_renamed(aliases, types)} FROM {view}")
+    return Raw(f"SELECT *, rowid AS {ROW} FROM {table}", reader.schema.names, types, numbered=True)
+
+
+def _from_pandas(frame: Any) -> Any:
+    """A named index is data, and NaN is NULL. A column of mixed objects becomes text."""
+    import pyarrow as pa
+
+    if levels := [name for name in frame.index.names if name and name not in frame.columns]:
+        frame = frame.reset_index(levels)
+    arrays = []
+    for _, series in frame.items():
+        try:
+            arrays.append(pa.array(series, from_pandas=True))
+        except (pa.ArrowException, OverflowError):
+            values = zip(series, series.isna(), strict=True)
+            arrays.append(pa.array([None if absent else spell(v) for v, absent in values]))
+    return pa.Table.from_arrays(arrays, [str(name) for name in frame.columns])
+
+
+def _describe(scratch: Scratch, relation: str) -> tuple[list[str], list[str | None]]:
+    described = scratch.cursor.sql(f"SELECT * FROM {relation}")
+    types = [None if str(type_) == _NO_TYPE else str(type_) for type_ in described.types]
+    return described.columns, types
+
+
+def _renamed(names: Sequence[str], types: Sequence[str | None]) -> str:
+    return ", ".join(
+        f"{identifier(name) if type_ else 'NULL::VARCHAR'} AS c{index}"
+        for index, (name, type_) in enumerate(zip(names, types, strict=True))
+    )

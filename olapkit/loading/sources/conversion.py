@@ -1,0 +1,246 @@
+"""Gives one input's columns their types, and finds the values that do not fit.
+
+Readings are guessed from the first rows. One pass then casts every value and checks that the cast
+is exact. Values that fail join those that the guess rests on, and if they change it, the pass is
+made again. So types hold for all rows, and a regular file is read once.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import duckdb
+
+from olapkit.errors import OlapError, Place
+from olapkit.loading.sources.columns import (
+    FLOAT,
+    MOMENTS,
+    ROW,
+    TEXT,
+    ZONED,
+    always_fits,
+    is_number,
+    literal,
+    stored_type,
+)
+from olapkit.loading.sources.guessing import guess_all, likeliest
+from olapkit.loading.sources.inputs import Input
+from olapkit.loading.sources.raw import Raw, Scratch
+from olapkit.loading.sources.readings import Clues, Reading
+
+SAMPLE_ROWS = 1_000
+REFUSED = "_refused"  # a row's values as text if one of them does not fit, else NULL
+
+_SHAPES = 200
+
+
+@dataclass(frozen=True, slots=True)
+class Wanted:
+    """What the table asks of a column. The fields are those of `Clues`."""
+
+    name: str
+    type: str | None = None
+    stored: str | None = None
+    insist: bool = False
+    missing: tuple[str, ...] = ()
+
+
+class Misfit(NamedTuple):
+    row: int
+    column: str
+    value: str
+
+
+class Conversion:
+    """`rows` selects the typed columns under their raw names (c0, c1, ...), ROW and REFUSED."""
+
+    def __init__(self, input_: Input, raw: Raw, scratch: Scratch) -> None:
+        self.input, self.raw, self.scratch = input_, raw, scratch
+        self.wanted: dict[str, Wanted] = {}
+        self.readings: dict[str, Reading] = {}
+        self.rows = ""
+        self.has_misfits = False
+        self.table: str | None = None
+        self._seen: dict[str, dict[str, None]] = {}
+
+    def run(self, wanted: dict[str, Wanted]) -> None:
+        """Convert the columns, which `wanted` has under their raw names."""
+        self.wanted = wanted
+        try:
+            self._settle()
+        except duckdb.InvalidInputException:
+            if not self.raw.retry:
+                raise
+            self.raw = self.raw.retry()
+            self._settle()
+
+    def place(self, row: int) -> Place:
+        return Place(self.input.name, self.raw.line_of(row))
+
+    def refused_value(self, column: str) -> str:
+        """SQL over `rows` for the column's value if it does not fit, else NULL."""
+        position = list(self.wanted).index(column) + 1
+        return f"CASE WHEN {column} IS NULL THEN {REFUSED}[{position}] END"
+
+    def first_misfit(self) -> Misfit:
+        values = ", ".join(map(self.refused_value, self.wanted))
+        refused = f"FROM ({self.rows}) WHERE {REFUSED} IS NOT NULL"
+        [(row, *found)] = self.scratch.rows(f"SELECT {ROW}, {values} {refused} ORDER BY 1 LIMIT 1")
+        pairs = zip(self.wanted, found, strict=True)
+        return next(Misfit(row, column, value) for column, value in pairs if value is not None)
+
+    def check_doubts(self) -> None:
+        """Refuse a column that all its rows leave open to two readings."""
+        for column, reading in self.readings.items():
+            if doubt := reading.doubt:
+                cause = f"Column '{self.wanted[column].name}' has {doubt.cause}."
+                raise OlapError(
+                    "ambiguous-value", cause, doubt.fix, self._find(column, doubt.value)
+                )
+
+    def strays(self, column: str) -> tuple[str, list[str]] | None:
+        """The type that a text column nearly has, and the known values that are in the way."""
+        values = list(self._seen.get(column, ()))
+        clues = self._clues(column)
+        if self.readings[column].type != TEXT or TEXT in (clues.type, clues.stored):
+            return None
+        words = [value for value in values if not re.search("[0-9]", value)]
+        figures = [value for value in values if re.search("[0-9]", value)]
+        if not words or len(words) > 5 or len(words) > len(figures):
+            return None
+        best = likeliest(column, figures, clues)
+        return (best.type, words) if best and best.type and best.suited == len(figures) else None
+
+    def _find(self, column: str, value: str) -> Place:
+        values = f"SELECT {column}, row_number() OVER () - 1 AS n FROM ({self._cleaned()})"
+        found = self.scratch.rows(
+            f"SELECT n FROM ({values}) WHERE {column} = {literal(value)} LIMIT 1"
+        )
+        return self.place(found[0][0])
+
+    def _settle(self) -> None:
+        spelled = [column for column in self.wanted if self._is_spelled(column)]
+        if unseen := [column for column in spelled if column not in self._seen]:
+            select = f"SELECT {', '.join(unseen)} FROM ({self._cleaned()}) LIMIT {SAMPLE_ROWS}"
+            sample = self.scratch.rows(select)
+            for index, column in enumerate(unseen):
+                self._seen[column] = dict.fromkeys(row[index] for row in sample if row[index])
+        tried: list[list[str]] = []
+        while True:
+            guessed = guess_all({c: (list(self._seen[c]), self._clues(c)) for c in spelled})
+            self.readings = {c: guessed.get(c) or self._typed_reading(c) for c in self.wanted}
+            attempt = [reading.sql for reading in self.readings.values()]
+            if tried and attempt == tried[-1]:
+                return
+            self._convert(copy=bool(spelled) or not self.raw.numbered)
+            if not self.has_misfits or attempt in tried:
+                return
+            tried.append(attempt)
+            for column in spelled:
+                self._seen[column].update(dict.fromkeys(self._refused_values(column)))
+
+    def _convert(self, copy: bool) -> None:
+        checked = [column for column in self.wanted if self._can_fail(column)]
+        typed = ", ".join(f"{reading.sql} AS t{c}" for c, reading in self.readings.items())
+        failed = " OR ".join(f"(t{c} IS NULL AND {c} IS NOT NULL)" for c in checked) or "false"
+        texts = ", ".join(f"{column}::VARCHAR" for column in self.wanted)
+        kept = [f"t{column} AS {column}" for column in self.wanted]
+        kept.append(f"CASE WHEN {failed} THEN [{texts}] END AS {REFUSED}")
+        if self.raw.numbered:
+            kept.append(f"* EXCLUDE ({', '.join(f'{c}, t{c}' for c in self.wanted)})")
+        self.rows = f"SELECT {', '.join(kept)} FROM (SELECT *, {typed} FROM ({self._cleaned()}))"
+        if self.table:
+            self.scratch.cursor.execute(f"DROP TABLE {self.table}")
+            self.table = None
+        if copy:
+            self.table = self.scratch.store(self.rows)
+            self.rows = (
+                f"SELECT *{'' if self.raw.numbered else f', rowid AS {ROW}'} FROM {self.table}"
+            )
+        any_refused = f"SELECT 1 FROM ({self.rows}) WHERE {REFUSED} IS NOT NULL LIMIT 1"
+        self.has_misfits = bool(checked and self.scratch.rows(any_refused))
+
+    def _refused_values(self, column: str) -> list[str]:
+        """Some of the values that did not fit: the extremes of each pattern of digits."""
+        values = f"SELECT {self.refused_value(column)} AS v FROM ({self.rows})"
+        shape = "regexp_replace(regexp_replace(v, '[0-9]', '9', 'g'), '\\pL+', 'a', 'g')"
+        found = self.scratch.rows(
+            f"SELECT min(v), max(v) FROM ({values}) WHERE v IS NOT NULL"
+            f" GROUP BY {shape} ORDER BY count(*) DESC, 1 LIMIT {_SHAPES}"
+        )
+        return [value for pair in found for value in pair]
+
+    def _type_in_source(self, column: str) -> str | None:
+        return self.raw.types[int(column[1:])]
+
+    def _is_spelled(self, column: str) -> bool:
+        """Whether the column is text that may stand for something else."""
+        type_, wanted = self._type_in_source(column), self.wanted[column]
+        if type_ is None:
+            return True
+        if stored_type(type_) == TEXT:
+            return (wanted.type or wanted.stored or (FLOAT if wanted.insist else TEXT)) != TEXT
+        return wanted.type in MOMENTS and is_number(stored_type(type_))  # such as 20240131
+
+    def _can_fail(self, column: str) -> bool:
+        source, target = self._type_in_source(column), self.readings[column].type
+        if source and target and not self._is_spelled(column):
+            return not always_fits(source, target)
+        return target != TEXT
+
+    def _clues(self, column: str) -> Clues:
+        wanted, source = self.wanted[column], self.input.source
+        clues = Clues(wanted.type, wanted.stored, wanted.insist or wanted.type is not None)
+        clues = replace(clues, usual_decimal=self.raw.decimal, has_numbers=self.raw.has_numbers)
+        return replace(
+            clues, decimal=source.decimal, thousands=source.thousands, dates=source.dates
+        )
+
+    def _typed_reading(self, column: str) -> Reading:
+        source, wanted = self._type_in_source(column), self.wanted[column]
+        assert source
+        target = wanted.type or (TEXT if wanted.stored == TEXT else stored_type(source))
+        # A 32-bit 0.1 means 0.1, and not the 0.10000000149 that a cast makes of it.
+        value = f"{column}::VARCHAR::DOUBLE" if source == "FLOAT" else column
+        if always_fits(source, target):
+            return Reading(target, f"{value}::{target}")
+        if stored_type(source) == ZONED != target:
+            return Reading(target, f"NULL::{target}")
+        cast = f"TRY_CAST({value} AS {target})"
+        if target == FLOAT and wanted.type:
+            return Reading(target, cast)
+        return Reading(target, f"CASE WHEN TRY_CAST({cast} AS {source}) = {column} THEN {cast} END")
+
+    def _cleaned(self) -> str:
+        """The raw rows with spelled text trimmed, and missing values as NULL."""
+        columns = []
+        for column, wanted in self.wanted.items():
+            value, type_ = column, stored_type(self._type_in_source(column) or TEXT)
+            if self._is_spelled(column):
+                value, type_ = _trimmed(f"{column}::VARCHAR"), TEXT
+            if test := _missing_test(value, type_, wanted.missing):
+                value = f"CASE WHEN {test} THEN NULL ELSE {value} END"
+            columns.append(f"{value} AS {column}")
+        if self.raw.numbered:
+            columns.append(f"* EXCLUDE ({', '.join(f'c{i}' for i in range(len(self.raw.names)))})")
+        return f"SELECT {', '.join(columns)} FROM ({self.raw.select})"
+
+
+def _trimmed(text: str) -> str:
+    return f"nullif(trim({text}, ' \t\u00a0'), '')"
+
+
+def _missing_test(value: str, type_: str, codes: Sequence[str]) -> str | None:
+    """SQL that tells whether a value is one of the codes. -99 also stands for -99.00."""
+    numbers = [code for code in codes if re.fullmatch(r"-?[0-9]+(\.[0-9]+)?", code)]
+    if is_number(type_):
+        tests = [f"{value} = {number}" for number in numbers]
+        tests += [f"isnan({value})" for code in codes if code.lower() == "nan" and type_ == FLOAT]
+    else:
+        tests = [f"{value}::VARCHAR = {literal(code)}" for code in codes]
+        padded = [n.replace(".", "[.,]") + ("0*" if "." in n else "[.,]0+") for n in numbers]
+        tests += [f"regexp_full_match({value}::VARCHAR, '{pattern}')" for pattern in padded]
+    return " OR ".join(tests) or None

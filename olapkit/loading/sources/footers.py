@@ -1,0 +1,63 @@
+"""Notices a last row that sums up the others, or comments on them, and is no data."""
+
+from __future__ import annotations
+
+import re
+from decimal import Decimal
+
+from olapkit.errors import OlapError
+from olapkit.loading.sources.columns import ROW, is_number
+from olapkit.loading.sources.conversion import REFUSED, Conversion
+
+_TOTAL = re.compile(
+    r"((grand|sub|overall)[ -]?)?(total\w{0,2}|totaal|sum|summe|summa|somme|gesamt\w*|итого|合计|合計)"
+    r"( (general|général|result))?( ?\(.*\))? ?:?",
+    re.IGNORECASE,
+)
+
+
+def check_foot(conversion: Conversion) -> None:
+    """Refuse an input whose last row may be a footer, unless the source says how many it has."""
+    if not conversion.raw.may_have_footer or conversion.input.source.footer is not None:
+        return
+    [(count,)] = conversion.scratch.rows(f"SELECT count(*) FROM {conversion.table}")
+    if count > 1 and (kind := _kind_of_footer(conversion, count - 1)):
+        fix = "add footer: 1 to the source to leave it out, or footer: 0 if it is data."
+        cause = f"The last row looks like {kind}."
+        raise OlapError("footer-row", cause, fix, conversion.place(count - 1))
+
+
+def _kind_of_footer(conversion: Conversion, last: int) -> str | None:
+    columns, rows = list(conversion.wanted), f"({conversion.rows})"
+    texts = ", ".join(f"coalesce({c}::VARCHAR, {REFUSED}[{i}])" for i, c in enumerate(columns, 1))
+    [cells] = conversion.scratch.rows(f"SELECT {texts} FROM {rows} WHERE {ROW} = {last}")
+    filled = {column: cell for column, cell in zip(columns, cells, strict=True) if cell}
+    numbers = [column for column in filled if is_number(conversion.readings[column].type)]
+    label = next((column for column, cell in filled.items() if _TOTAL.fullmatch(cell)), None)
+    if not label and columns[0] in filled and len(filled) > 1:
+        return None
+
+    def above(aggregate: str) -> Decimal:
+        select = f"SELECT coalesce({aggregate}, 0) FROM {rows} WHERE {ROW} < {last}"
+        return Decimal(str(conversion.scratch.rows(select)[0][0]))
+
+    def is_sum(column: str) -> bool:
+        if not re.fullmatch(r"-?[0-9.]+", filled[column]):
+            return False
+        total = above(f"sum({column}::DOUBLE)")
+        return bool(total) and abs(total - Decimal(filled[column])) <= abs(total) / 10**6
+
+    def is_among_figures(column: str) -> bool:
+        return above(f"count_if(regexp_matches({column}::VARCHAR, '^[-0-9]'))") == last
+
+    has_gaps = any(above(f"count({column})") == last for column in columns if column not in filled)
+    if label and (has_gaps or is_among_figures(label) or any(map(is_sum, numbers))):
+        return f"a row of totals ('{filled[label]}')"
+    if has_gaps and last > 1 and len(numbers) == len(filled) and any(map(is_sum, numbers)):
+        return "a row of totals"
+    note = filled.get(columns[0], "")
+    if has_gaps and len(filled) == 1 and " " in note and re.search("[^\\W\\d]{3}", note):
+        return (
+            f"a note ('{note[:60]}')" if len(columns) > 2 or is_among_figures(columns[0]) else None
+        )
+    return None

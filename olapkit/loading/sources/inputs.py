@@ -1,0 +1,129 @@
+"""From a source, as the schema wrote it, to the things that are read."""
+
+from __future__ import annotations
+
+import glob
+import os
+import re
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from olapkit.errors import OlapError, Place, suggest
+from olapkit.schema.sources import FORMATS, Source, mask_url
+
+_FORMAT_OF_SUFFIX = {
+    **{f".{name}": name for name in FORMATS},
+    **dict.fromkeys((".txt", ".psv", ".dat", ".tbl"), "csv"),
+    **dict.fromkeys((".xlsm", ".xlsb", ".xls", ".ods"), "xlsx"),
+    ".tab": "tsv",
+    ".pq": "parquet",
+    ".ndjson": "jsonl",
+}
+VARIABLE = re.compile(r"\$\{(\w+)\}")
+
+
+@dataclass(frozen=True, slots=True)
+class Input:
+    """One file, one table or query of a database, or one object in memory.
+
+    `name` can be printed and stored. With `after`, a database gives only the rows whose watermark
+    is at least that value (above it, with `strictly_after`).
+    """
+
+    name: str
+    source: Source
+    path: Path | None = None
+    data: Any = field(default=None, compare=False, repr=False)
+    base: Path = Path()
+    after: Any = None
+    strictly_after: bool = False
+
+    @property
+    def format(self) -> str:
+        """The format of a file."""
+        found = self.source.format or (self.path and _format_of(self.path))
+        if not found:
+            fix = f"name it in the source, as {{path: ..., format: csv}}: {', '.join(FORMATS)}."
+            raise self.error("unknown-format", "The file's ending does not tell its format.", fix)
+        return found
+
+    def error(self, code: str, cause: str, fix: str, line: int | None = None) -> OlapError:
+        return OlapError(code, cause, fix, Place(self.name, line))
+
+
+def is_data_file(path: str | Path) -> bool:
+    """Whether the name ends like that of a file which can be a source."""
+    return _format_of(Path(path)) is not None
+
+
+def expand(source: Source, base: Path, missing_ok: bool = False) -> list[Input]:
+    """The inputs of a file or database source. Files come in the order of their paths."""
+    if source.url is not None:
+        name = f"{mask_url(source.url)} {source.table or ' '.join((source.query or '').split())}"
+        return [Input(name, source, base=base)]
+    pattern = Path(substitute(source.path or "", source.place)).expanduser()
+    paths = _matches(pattern, base)
+    if not paths and not missing_ok:
+        raise _not_found(pattern, base, source.place)
+    return [Input(_shown(path), source, path.resolve()) for path in paths]
+
+
+def inputs_of(thing: Any, like: Source | None = None) -> list[Input]:
+    """The inputs of a path, a glob, or an Arrow, pandas or Polars object.
+
+    They are read with the settings of `like`, as far as those suit their format.
+    """
+    like = replace(like or Source(), url=None, table=None, query=None, watermark=None, sql=None)
+    if isinstance(thing, str | os.PathLike):
+        format_ = None if is_data_file(os.fspath(thing)) else like.format
+        return expand(replace(like, path=os.fspath(thing), format=format_, place=None), Path())
+    kind = type(thing)
+    name = f"<{kind.__module__.partition('.')[0]} {kind.__name__}>"
+    if not hasattr(thing, "__arrow_c_stream__") and not hasattr(thing, "collect"):
+        fix = "give a path, or an Arrow table, or a pandas or Polars frame."
+        raise OlapError("bad-source", f"Rows cannot be read from a {kind.__name__}.", fix)
+    return [Input(name, replace(like, path=None), data=thing)]
+
+
+def substitute(text: str, place: Place | None) -> str:
+    """Replace each `${NAME}` by that environment variable."""
+
+    def value(match: re.Match[str]) -> str:
+        if match[1] not in os.environ:
+            cause = f"The environment variable {match[1]} is not set."
+            raise OlapError("unset-variable", cause, f"export {match[1]}=... first.", place)
+        return os.environ[match[1]]
+
+    return VARIABLE.sub(value, text)
+
+
+def _format_of(path: Path) -> str | None:
+    return _FORMAT_OF_SUFFIX.get(Path(path.name.lower().removesuffix(".gz")).suffix)
+
+
+def _matches(pattern: Path, base: Path) -> list[Path]:
+    path = base / pattern
+    if path.is_file():
+        return [path]
+    if path.is_dir():
+        names = glob.glob("**/*", root_dir=path, recursive=True)  # noqa: PTH207
+        found = [path / name for name in names if is_data_file(name)]
+    else:
+        names = glob.glob(str(pattern), root_dir=base, recursive=True)  # noqa: PTH207
+        found = [base / name for name in names]
+    # Excel keeps a lock file, ~$NAME, beside an open workbook.
+    return sorted(path for path in found if path.is_file() and not path.name.startswith("~$"))
+
+
+def _shown(path: Path) -> str:
+    absolute, here = Path(os.path.normpath(path.absolute())), Path.cwd()
+    shown = absolute.relative_to(here) if absolute.is_relative_to(here) else absolute
+    return os.fsencode(shown).decode(errors="replace")
+
+
+def _not_found(pattern: Path, base: Path, place: Place | None) -> OlapError:
+    folder = (base / pattern).parent
+    nearby = sorted(path.name for path in folder.glob("*") if is_data_file(path))
+    fix = suggest(pattern.name, nearby, "data files there") if nearby else "check the path."
+    return OlapError("missing-file", f"No file matches '{_shown(base / pattern)}'.", fix, place)

@@ -1,0 +1,163 @@
+"""What each format's reader gives: an input's rows in DuckDB, before their types are settled."""
+
+from __future__ import annotations
+
+import datetime
+import gzip
+import itertools
+import json
+import uuid
+import zlib
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from decimal import Decimal
+from typing import Any, TextIO
+
+import duckdb
+
+from olapkit.loading.sources.inputs import Input
+from olapkit.loading.sources.numbers import MAX_EXPONENT_SCALE
+
+MAX_COLUMNS = 2_000
+_BATCH_CELLS = 400_000
+
+Cells = Sequence[str | None]
+
+
+@dataclass(slots=True)
+class Raw:
+    """`select` gives the columns c0, c1, ... in source order, and `_row` too if it is `numbered`.
+
+    A type of None marks text that spells values of a type yet to be found.
+    """
+
+    select: str
+    names: list[str]
+    types: list[str | None]
+    line_of: Callable[[int], int] = lambda row: row + 1
+    numbered: bool = False
+    decimal: str | None = "."  # how to take 1.234 when nothing else tells; None is to ask
+    has_numbers: bool = False  # the format has numbers of its own, so a point is a decimal point
+    may_have_footer: bool = False
+    retry: Callable[[], Raw] | None = None  # a slower reader, for when `select` fails
+    notes: list[str] = field(default_factory=list)
+
+
+class Lines:
+    """The line on which each row starts. Reads only as far as asked, and keeps only the jumps."""
+
+    def __init__(self, lines: Iterable[int] = ()) -> None:
+        self._unread = iter(lines)
+        self._rows: list[int] = []
+        self._offsets: list[int] = []
+        self._count = 0
+
+    def add(self, line: int) -> None:
+        if not self._offsets or self._offsets[-1] != line - self._count:
+            self._rows.append(self._count)
+            self._offsets.append(line - self._count)
+        self._count += 1
+
+    def __call__(self, row: int) -> int:
+        for line in itertools.islice(self._unread, max(0, row + 1 - self._count)):
+            self.add(line)
+        return row + self._offsets[bisect_right(self._rows, row) - 1]
+
+
+class Scratch:
+    """A database in memory, which spills to disk, on a cursor of its own.
+
+    A statement that fails here leaves the caller's transaction alive. That transaction sees the
+    tables as they are when it first reads one, so all are written before it does.
+    """
+
+    def __init__(self, connection: duckdb.DuckDBPyConnection) -> None:
+        self.cursor = connection.cursor()
+        self._name = f"staging_{uuid.uuid4().hex}"
+        self._numbers = itertools.count()
+        self.cursor.execute(f"ATTACH ':memory:' AS {self._name} (READ_WRITE)")
+
+    def new_name(self) -> str:
+        return f"{self._name}.main.t{next(self._numbers)}"
+
+    def rows(self, select: str) -> list[tuple[Any, ...]]:
+        return self.cursor.execute(select).fetchall()
+
+    def store(self, select: str) -> str:
+        """Keep a SELECT's rows in a new table, whose `rowid` counts them from 0."""
+        table = self.new_name()
+        self.cursor.execute(f"CREATE TABLE {table} AS {select}")
+        return table
+
+    @contextmanager
+    def arrow(self, data: Any) -> Iterator[str]:
+        """The name of a view of Arrow data."""
+        self.cursor.register("arrow_rows", data)
+        try:
+            yield "arrow_rows"
+        finally:
+            self.cursor.unregister("arrow_rows")
+
+    def spool(self, rows: Iterable[Cells], names: Sequence[str]) -> str:
+        """Store rows of text in batches, and select them. `names` may grow as rows are read."""
+        table, width, rows = self.store("SELECT NULL::VARCHAR AS c0 LIMIT 0"), 1, iter(rows)
+        while True:
+            batch = list(itertools.islice(rows, _BATCH_CELLS // max(len(names), 20)))
+            for index in range(width, len(names)):
+                self.cursor.execute(f"ALTER TABLE {table} ADD COLUMN c{index} VARCHAR")
+            width = max(width, len(names))
+            if not batch:
+                return f"SELECT * FROM {table}"
+            cells = ", ".join(f"cells[{index + 1}]" for index in range(width))
+            unpacked = """SELECT unnest(from_json(?, '[["VARCHAR"]]')) AS cells"""
+            insert = f"INSERT INTO {table} SELECT {cells} FROM ({unpacked})"
+            self.cursor.execute(insert, [json.dumps(batch)])
+
+    def close(self) -> None:
+        self.cursor.execute(f"DETACH {self._name}")
+        self.cursor.close()
+
+
+def is_gzipped(input_: Input) -> bool:
+    return str(input_.path).lower().endswith(".gz")
+
+
+@contextmanager
+def open_text(input_: Input) -> Iterator[TextIO]:
+    """Open a file as text, with its line ends as they are."""
+    assert input_.path
+    encoding = input_.source.encoding or "utf-8"
+    opener: Any = gzip.open if is_gzipped(input_) else open
+    try:
+        codec = "utf-8-sig" if encoding == "utf-8" else encoding
+        with opener(input_.path, "rt", encoding=codec, newline="") as file:
+            yield file
+    except UnicodeError:
+        fix = (
+            "save it as UTF-8, or name its encoding in the source, as in "
+            "{path: ..., encoding: cp1252} (Excel's CSV) or utf-16 (its Unicode text)."
+        )
+        raise input_.error("bad-encoding", f"The file is not {encoding} text.", fix) from None
+    except (OSError, EOFError, zlib.error) as error:
+        cause = f"Cannot read this file: {getattr(error, 'strerror', None) or error}."
+        raise input_.error("unreadable-file", cause, "check that it is whole.") from None
+
+
+def spell(value: Any, decimal: str | None = None) -> str | None:
+    """Write a typed value as text that reads back as that value, with this decimal mark."""
+    if value is None or isinstance(value, str):
+        return value
+    if isinstance(value, float):
+        text = repr(value).removesuffix(".0")
+        if "e" not in text and len(text.partition(".")[2]) > MAX_EXPONENT_SCALE:
+            text += "e+0"  # computed, not typed in: the exponent keeps it a float
+        return text.replace(".", decimal or ".")
+    if isinstance(value, Decimal):
+        return format(value, "f").replace(".", decimal or ".")
+    if isinstance(value, bool | list | dict):
+        return json.dumps(value, ensure_ascii=False, default=str)
+    if isinstance(value, bytes | memoryview):
+        return value.hex()
+    return value.isoformat() if isinstance(value, datetime.time) else str(value)

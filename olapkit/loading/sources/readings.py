@@ -1,0 +1,55 @@
+"""A reading is a guess at how a column's text spells values, with the SQL that checks it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+
+@dataclass(frozen=True, slots=True)
+class Clues:
+    """All that is known about a column besides its values."""
+
+    type: str | None = None  # the type that it must get
+    stored: str | None = None  # the type that it keeps if its values allow
+    insist: bool = False  # it is not text, whatever some values look like
+    decimal: str | None = None  # these three are the source's settings
+    thousands: str | None = None
+    dates: str | None = None
+    decimal_nearby: str | None = None  # these two are what the input's other columns show
+    dates_nearby: str | None = None
+    usual_decimal: str | None = "."
+    has_numbers: bool = False
+
+
+class Doubt(NamedTuple):
+    """A value that can be read in two ways, and the setting that chooses."""
+
+    value: str
+    cause: str
+    fix: str
+
+
+@dataclass(frozen=True, slots=True)
+class Reading:
+    """`sql` gives a value of `type`, or NULL for text that is not exactly such a value.
+
+    It suits `suited` of the values that it was guessed from, and they prove its `decimal` mark or
+    its order of `dates`. A column without values has no type.
+    """
+
+    type: str | None
+    sql: str
+    suited: int = 0
+    decimal: str | None = None
+    dates: str | None = None
+    doubt: Doubt | None = None
+
+
+def undecided(readings: Sequence[Reading], value: str, cause: str, fix: str) -> Reading:
+    """A reading that takes only what all of these take, so that a telling value stands out."""
+    first, *others = readings
+    test = " AND ".join(f"({other.sql}) IS NOT NULL" for other in others)
+    sql = f"CASE WHEN {test} THEN {first.sql} END"
+    return replace(first, sql=sql, doubt=Doubt(value, cause, fix))
