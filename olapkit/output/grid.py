@@ -70,9 +70,12 @@ class Cell(NamedTuple):
 
 class Column(NamedTuple):
     name: str
-    is_number: bool = False
     format: NumberFormat | None = None
     position: Position = Position()
+
+    @property
+    def is_number(self) -> bool:
+        return self.format is not None
 
     def text(self, value: Any) -> str:
         return show(value) if value is None or self.format is None else self.format(value)
@@ -125,16 +128,9 @@ class Grid:
     def _measure(self, field: pa.Field, index: int) -> Column:
         if not is_number(field.type):
             return Column(field.name)
-        if notation := self.shape.formats.get(field.name):
-            return Column(field.name, True, NumberFormat.parse(notation))
         own = slice(self.label_count + index, None, len(self.measures))
-        sample = [value for row in self.sample for value in row.cells[own] if value is not None]
-        is_whole = all(value % 1 == 0 for value in sample if value == value and abs(value) < 1e16)
-        is_year = "year" in field.name.lower() and is_whole and all(0 < v < 3000 for v in sample)
-        # Among plain rows, an integer may well be a key or a postcode.
-        is_amount = field.name in self.shape.measures or not pa.types.is_integer(field.type)
-        comma = is_amount and not is_year
-        return Column(field.name, True, NumberFormat.fitting(sample, comma=comma))
+        sample = [value for row in self.sample for value in row.cells[own]]
+        return Column(field.name, number_format(field, self.shape, sample))
 
     @property
     def caption(self) -> str:
@@ -169,6 +165,17 @@ class Grid:
         texts = [column.text(cell) for column, cell in zip(self.columns, row.cells, strict=True)]
         texts[: row.repeated] = [""] * row.repeated
         return texts
+
+
+def number_format(field: pa.Field, shape: Shape, sample: Sequence[Any]) -> NumberFormat:
+    """A column's own format, or else one that suits a sample of its values."""
+    if notation := shape.formats.get(field.name):
+        return NumberFormat.parse(notation)
+    known = [value for value in sample if value is not None]
+    is_year = "year" in field.name.lower() and all(0 < v < 3000 and v % 1 == 0 for v in known)
+    # Among plain rows, an integer may well be a key or a postcode.
+    is_amount = field.name in shape.measures or not pa.types.is_integer(field.type)
+    return NumberFormat.fitting(known, comma=is_amount and not is_year)
 
 
 def runs(columns: Sequence[Column], depth: int) -> list[list[Column]]:

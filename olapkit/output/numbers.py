@@ -13,7 +13,7 @@ from olapkit.errors import OlapError
 Number = int | float | Decimal
 
 _NOTATION = (
-    r"(?P<sign>[-+(])?(?P<prefix>[^\w.,~%#+(<>^=-]*|[A-Z]{1,3}[$ ])(?P<late_sign>\+)?"
+    r"(?P<sign>[-+(])?(?P<prefix>[^\w.,~%#+(<>^={-]*|[A-Z]{1,3}[$ ])(?P<late_sign>\+)?"
     r"(?:0(?P<width>[1-9]\d?))?(?P<comma>,)?(?:\.(?P<precision>\d\d?))?(?P<trim>~)?"
     r"(?P<kind>[df%egs])?(?P<suffix>(?(kind)\D*|(?: \D+)?))"
 )
@@ -126,10 +126,6 @@ class NumberFormat:
         body = prefix + digits + suffix
         signs = {"+": f"+{body};-{body};{body}", "(": f"{body};({body})"}
         return signs.get(self.sign, body)
-
-    def for_axis(self) -> str:
-        """A short d3 format for the ticks of a chart's axis, without prefix or suffix."""
-        return "~%" if self.kind == "%" else ",~f"
 
 
 def _exact(value: Number) -> Decimal:
