@@ -1,4 +1,4 @@
-"""Reads Parquet files, and Arrow, pandas and Polars objects. Their columns have types already."""
+"""Reads what has typed columns already: Parquet, SELECTs, and Arrow, pandas and Polars objects."""
 
 from __future__ import annotations
 
@@ -50,6 +50,13 @@ def read_frame(input_: Input, scratch: Scratch) -> Raw:
         aliases, types = _describe(scratch, view)
         table = scratch.store(f"SELECT {_renamed(aliases, types)} FROM {view}")
     return Raw(f"SELECT *, rowid AS {ROW} FROM {table}", reader.schema.names, types, numbered=True)
+
+
+def read_select(input_: Input, scratch: Scratch) -> Raw:
+    """Run a SELECT over the committed tables of the connection's database."""
+    names, types = _describe(scratch, f"({input_.select})")
+    table = scratch.store(f"SELECT {_renamed(names, types)} FROM ({input_.select})")
+    return Raw(f"SELECT *, rowid AS {ROW} FROM {table}", names, types, numbered=True)
 
 
 def _from_pandas(frame: Any) -> Any:

@@ -8,8 +8,8 @@ made again. So types hold for all rows, and a regular file is read once.
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import duckdb
@@ -39,13 +39,14 @@ _SHAPES = 200
 
 @dataclass(frozen=True, slots=True)
 class Wanted:
-    """What the table asks of a column. The fields are those of `Clues`."""
+    """What the table asks of a column: see `Clues`. `values` maps whole values to others."""
 
     name: str
     type: str | None = None
     stored: str | None = None
     insist: bool = False
     missing: tuple[str, ...] = ()
+    values: Mapping[str, str | None] = field(default_factory=dict)
 
 
 class Misfit(NamedTuple):
@@ -183,7 +184,10 @@ class Conversion:
             return True
         if stored_type(type_) == TEXT:
             return (wanted.type or wanted.stored or (FLOAT if wanted.insist else TEXT)) != TEXT
-        return wanted.type in MOMENTS and is_number(stored_type(type_))  # such as 20240131
+        is_compact_date = (wanted.type or wanted.stored) in MOMENTS and is_number(
+            stored_type(type_)
+        )
+        return is_compact_date or bool(wanted.values)
 
     def _can_fail(self, column: str) -> bool:
         source, target = self._type_in_source(column), self.readings[column].type
@@ -215,14 +219,20 @@ class Conversion:
         return Reading(target, f"CASE WHEN TRY_CAST({cast} AS {source}) = {column} THEN {cast} END")
 
     def _cleaned(self) -> str:
-        """The raw rows with spelled text trimmed, and missing values as NULL."""
+        """The raw rows with spelled text trimmed, values mapped, and missing values as NULL."""
         columns = []
         for column, wanted in self.wanted.items():
             value, type_ = column, stored_type(self._type_in_source(column) or TEXT)
             if self._is_spelled(column):
                 value, type_ = _trimmed(f"{column}::VARCHAR"), TEXT
+            cases = [
+                f"WHEN {value} = {literal(old)} THEN {literal(new) if new else 'NULL'}"
+                for old, new in wanted.values.items()
+            ]
             if test := _missing_test(value, type_, wanted.missing):
-                value = f"CASE WHEN {test} THEN NULL ELSE {value} END"
+                cases.append(f"WHEN {test} THEN NULL")
+            if cases:
+                value = f"CASE {' '.join(cases)} ELSE {value} END"
             columns.append(f"{value} AS {column}")
         if self.raw.numbered:
             columns.append(f"* EXCLUDE ({', '.join(f'c{i}' for i in range(len(self.raw.names)))})")

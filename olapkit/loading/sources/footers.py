@@ -10,7 +10,8 @@ from olapkit.loading.sources.columns import ROW, is_number
 from olapkit.loading.sources.conversion import REFUSED, Conversion
 
 _TOTAL = re.compile(
-    r"((grand|sub|overall)[ -]?)?(total\w{0,2}|totaal|sum|summe|summa|somme|gesamt\w*|итого|合计|合計)"
+    r"((grand|sub|overall)[ -]?)?"
+    r"(total\w{0,2}|totaal|sum|summe|summa|somme|gesamt\w*|итого|合计|合計)"
     r"( (general|général|result))?( ?\(.*\))? ?:?",
     re.IGNORECASE,
 )

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from olapkit.errors import OlapError
 from olapkit.loading.sources.inputs import Input
+from olapkit.loading.sources.raw import check_width
 
 HEAD_ROWS = 200
 BLANKS = " \t\u00a0"
@@ -54,6 +55,7 @@ def find_header(input_: Input, head: Sequence[Record]) -> Header:
         cause = "The first row holds values, not the columns' names."
         fix = f"add names: [a, b, ...] to the source, or header: {header.line} if they are names."
         raise input_.error("no-header", cause, fix, header.line)
+    check_width(input_, header.cells)
     notes = [f"{input_.name}: the header is on line {header.line}; what is above is not read."]
     names = list(source.names) or [cell.strip(BLANKS) for cell in header.cells]
     return Header(names, header.last_line, notes if index else [])

@@ -25,16 +25,17 @@ VARIABLE = re.compile(r"\$\{(\w+)\}")
 
 @dataclass(frozen=True, slots=True)
 class Input:
-    """One file, one table or query of a database, or one object in memory.
+    """One file, one table or query of a database, one object in memory, or a `select`.
 
     `name` can be printed and stored. With `after`, a database gives only the rows whose watermark
-    is at least that value (above it, with `strictly_after`).
+    is at least that value (above it, with `strictly_after`), or NULL.
     """
 
     name: str
     source: Source
     path: Path | None = None
     data: Any = field(default=None, compare=False, repr=False)
+    select: str | None = None
     base: Path = Path()
     after: Any = None
     strictly_after: bool = False

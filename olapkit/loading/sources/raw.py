@@ -17,6 +17,7 @@ from typing import Any, TextIO
 
 import duckdb
 
+from olapkit.loading.sources.columns import identifier
 from olapkit.loading.sources.inputs import Input
 from olapkit.loading.sources.numbers import MAX_EXPONENT_SCALE
 
@@ -78,6 +79,8 @@ class Scratch:
         self._name = f"staging_{uuid.uuid4().hex}"
         self._numbers = itertools.count()
         self.cursor.execute(f"ATTACH ':memory:' AS {self._name} (READ_WRITE)")
+        [(database,)] = connection.execute("SELECT current_database()").fetchall()
+        self.cursor.execute(f"USE {identifier(database)}; SET enable_progress_bar = false")
 
     def new_name(self) -> str:
         return f"{self._name}.main.t{next(self._numbers)}"
@@ -118,6 +121,12 @@ class Scratch:
     def close(self) -> None:
         self.cursor.execute(f"DETACH {self._name}")
         self.cursor.close()
+
+
+def check_width(input_: Input, names: Sequence[str]) -> None:
+    if len(names) > MAX_COLUMNS:
+        cause = f"It has more than {MAX_COLUMNS:,} columns, which is the limit."
+        raise input_.error("too-large", cause, "export fewer columns.")
 
 
 def is_gzipped(input_: Input) -> bool:

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import duckdb
 
 from olapkit.errors import OlapError, Place
-from olapkit.loading.sources.columnar import parquet_scan, read_frame, read_parquet
+from olapkit.loading.sources.columnar import parquet_scan, read_frame, read_parquet, read_select
 from olapkit.loading.sources.columns import (
     FAST_DIGITS,
     INPUT,
@@ -29,7 +29,7 @@ from olapkit.loading.sources.conversion import REFUSED, Conversion, Wanted
 from olapkit.loading.sources.delimited import read_delimited
 from olapkit.loading.sources.footers import check_foot
 from olapkit.loading.sources.inputs import Input
-from olapkit.loading.sources.raw import MAX_COLUMNS, Raw, Scratch
+from olapkit.loading.sources.raw import Raw, Scratch, check_width
 
 _MAX_BRANCHES = 50  # a longer UNION takes more time to plan than to copy
 
@@ -80,6 +80,7 @@ def stage(
     missing_by_column: Mapping[str, Sequence[str]] | None = None,
     keep_misfits: bool = False,
     *,
+    values: Mapping[str, Mapping[str, str | None]] | None = None,
     not_text: Collection[str] = (),
     spellings: Collection[str] = (),
     stored_in: str | None = None,
@@ -92,11 +93,11 @@ def stage(
     or in `spellings`. A value that does not fit is an error, unless `keep_misfits`.
     """
     declared, stored, codes = declared or {}, stored or {}, missing_by_column or {}
-    names = (*spellings, *not_text, *codes, *declared, *stored)
+    names = (*spellings, *not_text, *codes, *(values or {}), *declared, *stored)
     asked = {column_key(name): Wanted(name, missing=tuple(missing)) for name in names}
 
-    def ask(name: str, **fields: object) -> None:
-        asked[column_key(name)] = replace(asked[column_key(name)], **fields)  # type: ignore[arg-type]
+    def ask(name: str, **fields: Any) -> None:
+        asked[column_key(name)] = replace(asked[column_key(name)], **fields)
 
     for name, type_ in stored.items():
         ask(name, stored=type_, insist=type_ not in (TEXT, INTEGER))
@@ -106,6 +107,8 @@ def stage(
         ask(name, insist=True)
     for name, own in codes.items():
         ask(name, missing=(*missing, *own))
+    for name, replacements in (values or {}).items():
+        ask(name, values=replacements)
 
     scratch = Scratch(connection)
     try:
@@ -124,6 +127,8 @@ def stage(
 def _open(input_: Input, scratch: Scratch) -> Raw:
     if input_.data is not None:
         return read_frame(input_, scratch)
+    if input_.select is not None:
+        return read_select(input_, scratch)
     if input_.path is None:
         from olapkit.loading.sources.databases import read_database
 
@@ -156,9 +161,13 @@ def _convert(
     """Read an input on its own. Columns that are new join `asked`."""
     with _reading(input_):
         part = Conversion(input_, _open(input_, scratch), scratch)
-        if len(part.raw.names) > MAX_COLUMNS:
-            cause = f"It has {len(part.raw.names):,} columns; the limit is {MAX_COLUMNS:,}."
-            raise input_.error("too-large", cause, "export fewer columns.")
+        check_width(input_, part.raw.names)
+        if not part.raw.names:  # no rows, and so no names
+            known = [want.name for want in asked.values()]
+            if not known:
+                raise input_.error("empty-file", "It has no rows or columns.", "export it again.")
+            nothing = ", ".join(f"NULL::VARCHAR AS c{index}" for index in range(len(known)))
+            part.raw = Raw(f"SELECT {nothing} LIMIT 0", known, [None] * len(known))
         wanted: dict[str, Wanted] = {}
         taken = {INPUT, ROW}
         for index, written in enumerate(part.raw.names):
@@ -205,7 +214,7 @@ def _narrowed(
 ) -> str:
     """A 64-bit decimal in place of a wider one that the types call for, if the values allow."""
     digits = digits_of(type_)
-    if not digits or not FAST_DIGITS < sum(digits) or digits[1] > FAST_DIGITS:
+    if not digits or not digits[1] <= FAST_DIGITS < sum(digits):
         return type_
     if any(own == type_ for *_, own in holding):
         return type_
@@ -291,9 +300,24 @@ def _branches(parts: Sequence[Conversion], columns: Mapping[str, str]) -> Iterat
             paths = [other.input.path for other in parts[index : index + count] if other.input.path]
             rows = rows.replace(parquet_scan(paths[:1]), parquet_scan(paths))
             number = f"({index} + file_index)" if count > 1 else number
-        where = f" WHERE {REFUSED} IS NULL" if part.has_misfits else ""
-        yield f"SELECT {', '.join(values)}, {number}::INTEGER AS {INPUT}, {ROW} FROM ({rows}){where}"
+        tests = [f"{REFUSED} IS NULL"] if part.has_misfits else []
+        where = " WHERE " + " AND ".join([*tests, _watermark_test(part)])
+        values += [f"{number}::INTEGER AS {INPUT}", ROW]
+        yield f"SELECT {', '.join(values)} FROM ({rows}){where}"
         index += count
+
+
+def _watermark_test(part: Conversion) -> str:
+    """The exact cut at a watermark, which a database without real dates cannot make."""
+    input_, key = part.input, column_key(part.input.source.watermark or "")
+    column = next((c for c, wanted in part.wanted.items() if column_key(wanted.name) == key), None)
+    if column is None or input_.after is None or part.readings[column].type in (TEXT, None):
+        return "true"
+    type_ = wider(part.readings[column].type or TEXT, part.wanted[column].stored or TEXT)
+    mark = literal(str(input_.after))
+    operator = ">" if input_.strictly_after else ">="
+    typed = column if type_ == TEXT else f"{column}::{type_}"
+    return f"({column} IS NULL OR {typed} {operator} {mark})"
 
 
 def _scan_pattern(part: Conversion) -> tuple[str, list[str | None]] | None:

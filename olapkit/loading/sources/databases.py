@@ -1,0 +1,187 @@
+"""Reads a table or query of any database that SQLAlchemy knows, in batches."""
+
+from __future__ import annotations
+
+import datetime
+import math
+import re
+import sqlite3
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import sqlalchemy as sa
+
+from olapkit.errors import OlapError, Place, suggest
+from olapkit.loading.sources.columns import FLOAT, TEXT, TIME, column_key
+from olapkit.loading.sources.inputs import VARIABLE, Input, substitute
+from olapkit.loading.sources.raw import Cells, Raw, Scratch, spell
+from olapkit.schema.sources import MASK, mask_url
+
+BATCH_ROWS = 10_000
+
+_TYPES: dict[type, str] = {
+    str: TEXT,
+    bytes: TEXT,
+    memoryview: TEXT,
+    float: FLOAT,
+    datetime.time: TIME,
+}
+
+
+def read_database(input_: Input, scratch: Scratch) -> Raw:
+    """Values come as the driver gives them, because SQLAlchemy's types would round some."""
+    source = input_.source
+    with connect(source.url or "", input_.base, source.place) as connection:
+        is_sqlite = connection.dialect.name == "sqlite"
+        streaming = connection.execution_options(yield_per=BATCH_ROWS)
+        result = streaming.execute(_statement(input_, connection))
+        names = list(result.keys())
+        kinds: list[set[type]] = [set() for _ in names]
+
+        def rows() -> Iterator[Cells]:
+            for batch in result.partitions():
+                columns = zip(zip(*batch, strict=True), kinds, strict=True)
+                yield from zip(*(_spelled(*each, source.decimal) for each in columns), strict=True)
+
+        select = scratch.spool(rows(), names)
+    types = [_TYPES.get(next(iter(seen))) if len(seen) == 1 else None for seen in kinds]
+    for index, type_ in enumerate(types):
+        # SQLite keeps decimals as floats, and dates as text.
+        if is_sqlite and (type_ == FLOAT or (type_ == TEXT and _are_dates(scratch, select, index))):
+            types[index] = None
+    columns = (
+        f"replace(c{index}, ',', '.')::{type_} AS c{index}"
+        if type_ in (FLOAT, TIME)
+        else f"c{index}"
+        for index, type_ in enumerate(types)
+    )
+    return Raw(f"SELECT {', '.join(columns)} FROM ({select})", names, types, has_numbers=True)
+
+
+@contextmanager
+def connect(written: str, base: Path, place: Place | None) -> Iterator[sa.Connection]:
+    """A connection that commits nothing. No error that it gives has the password."""
+    url = _parse_url(written, place)
+    try:
+        engine = _engine(url, base, place)
+        try:
+            with engine.connect() as connection:
+                yield connection
+        finally:
+            engine.dispose()
+    except ImportError as error:
+        extra = '".[postgres]" in your copy of olapkit' if error.name == "psycopg" else error.name
+        cause = f"The driver for {url.drivername} is not installed."
+        raise OlapError("missing-extra", cause, f"run pip install {extra}.", place) from None
+    except (sa.exc.SQLAlchemyError, sqlite3.Error) as error:
+        said = " ".join(str(getattr(error, "orig", None) or error).split("\nLINE")[0].split())
+        for secret in _secrets(url):
+            said = said.replace(secret, MASK)
+        cause = f"Cannot read {mask_url(written)}: {said}"
+        fix = "check the URL, the table or query, and that the database is running."
+        raise OlapError("source-database", cause, fix, place) from None
+
+
+def _parse_url(written: str, place: Place | None) -> sa.URL:
+    def quoted(match: re.Match[str]) -> str:
+        value = substitute(match[0], place)
+        is_credential = "://" in written[: match.start()] and "@" in written[match.end() :]
+        return quote(value, safe="") if is_credential else value
+
+    if f":{MASK}@" in written:
+        cause = "The password of this source is not stored in the warehouse."
+        raise OlapError("no-password", cause, "build from the schema file, or use ${NAME}.", place)
+    text = re.sub("^postgres://", "postgresql://", VARIABLE.sub(quoted, written))
+    try:
+        url = sa.make_url(text)
+        if "@" not in (url.host or ""):
+            return url
+    except (sa.exc.ArgumentError, ValueError):
+        pass
+    fix = "write, say, postgresql://user:${PASSWORD}@host/name or sqlite:///shop.db."
+    cause = "This is not a database URL, or its password has an '@' that is not written %40."
+    raise OlapError("bad-source", cause, fix, place)
+
+
+def _secrets(url: sa.URL) -> list[str]:
+    named = url.normalized_query.items()
+    found = [v for key, values in named if MASK in mask_url(f"?{key}=x") for v in values]
+    return [secret for secret in (url.password, *found) if secret]
+
+
+def _engine(url: sa.URL, base: Path, place: Place | None) -> sa.Engine:
+    if url.get_backend_name() != "sqlite" or "uri" in url.query:
+        return sa.create_engine(url)
+    path = (base / Path(url.database or "").expanduser()).resolve()
+    if not path.is_file():
+        fix = "write sqlite:///relative/path or sqlite:////absolute/path."
+        raise OlapError("missing-file", f"There is no SQLite file '{path}'.", fix, place)
+    return sa.create_engine(
+        "sqlite://", creator=lambda: sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True)
+    )
+
+
+def _statement(input_: Input, connection: sa.Connection) -> sa.Executable:
+    source = input_.source
+    rows: sa.FromClause
+    if source.query:
+        query = sa.text(source.query.strip().rstrip(";").replace(":", r"\:") + "\n")
+        if not source.watermark:
+            return query
+        rows = query.columns().subquery("source_rows")
+    else:
+        rows = _table(input_, connection)
+    everything: sa.Select[Any] = sa.select(sa.literal_column("*")).select_from(rows)
+    if not source.watermark:
+        return everything
+    names = list(connection.execute(everything.where(sa.false())).keys())
+    name = {column_key(name): name for name in names}.get(column_key(source.watermark))
+    if name is None:
+        cause = f"The watermark '{source.watermark}' is not a column of {input_.name}."
+        fix = suggest(source.watermark, names, "columns")
+        raise OlapError("unknown-column", cause, fix, source.place)
+    if input_.after is None:
+        return everything
+    return everything.where(_reaches(sa.column(name), input_, connection.dialect.name == "sqlite"))
+
+
+def _table(input_: Input, connection: sa.Connection) -> sa.TableClause:
+    written, inspector = input_.source.table or "", sa.inspect(connection)
+    schema, _, name = ("", "", written) if inspector.has_table(written) else written.rpartition(".")
+    if not inspector.has_table(name, schema or None):
+        known = inspector.get_table_names() + inspector.get_view_names()
+        cause = f"{mask_url(input_.source.url or '')} has no table '{written}'."
+        fix = suggest(written, known, "tables")
+        raise OlapError("unknown-table", cause, fix, input_.source.place)
+    return sa.table(name, schema=schema or None)
+
+
+def _reaches(column: sa.ColumnElement[Any], input_: Input, is_sqlite: bool) -> Any:
+    """Keeps at least the rows past the watermark; `stage` makes the exact cut."""
+    after = input_.after
+    if is_sqlite and isinstance(after, datetime.date):
+        column, after = sa.func.julianday(column), sa.func.julianday(after.isoformat()) - 0.001
+    elif is_sqlite and isinstance(after, int | float | Decimal):
+        column, after = sa.cast(column, sa.Numeric), sa.literal(math.floor(after))
+    is_exact = input_.strictly_after and isinstance(after, str)
+    return sa.or_(column > after if is_exact else column >= after, column.is_(None))
+
+
+def _spelled(values: Sequence[Any], kinds: set[type], decimal: str | None) -> Cells:
+    """One column of a batch as text. Its values' classes join `kinds`."""
+    found = set(map(type, values)) - {type(None)}
+    kinds |= found
+    if found <= {str}:
+        return values
+    if found <= {int, datetime.date, datetime.datetime}:
+        return [None if value is None else str(value) for value in values]
+    return [spell(value, decimal) for value in values]
+
+
+def _are_dates(scratch: Scratch, select: str, index: int) -> bool:
+    other = f"c{index} <> '' AND NOT regexp_matches(c{index}, '^[0-9]{{4}}-[0-9]{{2}}-[0-9]{{2}}')"
+    return not scratch.rows(f"SELECT 1 FROM ({select}) WHERE {other} LIMIT 1")
