@@ -1,0 +1,55 @@
+"""What cube kernels take and give: rows and cells whose members are small integers."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from olapkit.kernels.native import Codes, Words
+
+
+@dataclass(frozen=True, slots=True)
+class Levels:
+    """Levels, known by their positions.
+
+    Level `i` has the codes from 0 to `sizes[i] - 1`, the unknown member among them. A code stands
+    for a whole path, so it settles the code of level `parents[i]`, if there is one.
+    """
+
+    sizes: tuple[int, ...]
+    parents: tuple[int | None, ...]
+
+    def __len__(self) -> int:
+        return len(self.sizes)
+
+    def ancestors(self, level: int) -> Iterator[int]:
+        """The levels above `level`, nearest first."""
+        while (parent := self.parents[level]) is not None:
+            yield parent
+            level = parent
+
+    def family(self, level: int) -> list[int]:
+        """`level` and all the levels below it."""
+        return [other for other in range(len(self)) if level in (other, *self.ancestors(other))]
+
+
+class Rows(NamedTuple):
+    """Facts: how many, a column of codes for each level, and a column of values for each part."""
+
+    length: int
+    codes: Sequence[Codes]
+    values: Sequence[pa.Array]
+
+
+class Cells(NamedTuple):
+    """Aggregates: a column of codes for each level, the count of facts, and a column for each part.
+
+    Where cells of several cuboids are mixed, a level's size stands for "all", and `grouping` has
+    a bit set for each such level, the last level's lowest, as in SQL's `GROUPING()`.
+    """
+
+    codes: Sequence[Codes]
+    counts: Words
+    parts: Sequence[pa.Array]
+    grouping: Words | None = None

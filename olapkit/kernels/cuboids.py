@@ -1,0 +1,185 @@
+"""MultiWay for chosen cuboids: many at once from a stream of facts, within a cap on memory.
+
+After Zhao, Deshpande and Naughton (1997), as in `multiway`. The cuboids form a tree in which each
+hangs below the smallest one that it can be rolled up from. Only the roots see the facts: each chunk
+of facts is summed into all of them while it is in the cache. Small roots share a *carrier*, a
+cuboid over all their levels that is never handed out. The rest of the tree is walked depth first,
+so that no more than one line of ancestors is held. Roots that exceed the cap take further passes.
+"""
+
+import math
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from olapkit.kernels.coded import Cells, Levels, Rows
+from olapkit.kernels.native import Codes, cores
+from olapkit.kernels.parts import Part, Tallies
+from olapkit.kernels.tables import Block, Table, table_bytes
+
+CHUNK_ROWS = 1 << 18
+"""A good length for the batches of facts."""
+_CARRIER_CELLS = 1 << 16
+
+
+@dataclass(eq=False)
+class _Node:
+    levels: frozenset[int]  # With their ancestors.
+    cells: int
+    wanted: list[tuple[int, ...]] = field(default_factory=list)
+    children: list["_Node"] = field(default_factory=list)
+
+
+def compute_cuboids(
+    levels: Levels,
+    read: Callable[[], Iterable[Rows]],
+    rows: int,
+    parts: Sequence[Part],
+    wanted: Mapping[tuple[int, ...], int],
+    memory: int,
+) -> Iterator[tuple[tuple[int, ...], Cells]]:
+    """Yield each cuboid in `wanted` with its cells, whose codes are in the order of its levels.
+
+    `wanted` gives an estimate of each cuboid's cells, which affects only speed and memory. No
+    cuboid may have a `volume` above `MOST_PLACES`. Each call of `read` gives the same facts, up to
+    `rows` of them. The tables of one pass take at most `memory` bytes, unless one alone needs more.
+    """
+    roots = _carried(levels, _tree(levels, wanted, rows), rows)
+    roots.sort(key=lambda root: root.cells)
+    with _Pass(levels, Tallies(parts), rows) as scan:
+        while roots:
+            chosen: list[_Node] = []
+            room = memory
+            while roots and (not chosen or scan.bytes_of(roots[-1]) <= room):
+                room -= scan.bytes_of(roots[-1])
+                chosen.append(roots.pop())
+            yield from scan.roll_up(chosen, scan.sum_facts(chosen, read))
+
+
+def volume(levels: Levels, cuboid: Iterable[int]) -> int:
+    """The number of places in a cuboid's array."""
+    return math.prod(levels.sizes[level] for level in _finest(levels, cuboid))
+
+
+def _finest(levels: Levels, cuboid: Iterable[int]) -> list[int]:
+    chosen = set(cuboid)
+    return sorted(chosen.difference(*map(levels.ancestors, chosen)))
+
+
+def _tree(levels: Levels, wanted: Mapping[tuple[int, ...], int], rows: int) -> list[_Node]:
+    """Hang each cuboid below its smallest parent, and return those that have none."""
+    nodes: dict[frozenset[int], _Node] = {}
+    for cuboid, estimate in wanted.items():
+        closed = frozenset(cuboid).union(*map(levels.ancestors, cuboid))
+        cells = min(estimate, rows, volume(levels, closed))
+        nodes.setdefault(closed, _Node(closed, cells)).wanted.append(cuboid)
+    ordered = sorted(nodes.values(), key=lambda node: (node.cells, len(node.levels)))
+    has = np.array([[level in node.levels for node in ordered] for level in range(len(levels))])
+    roots: list[_Node] = []
+    for index, node in enumerate(ordered):
+        above = np.asarray(has.reshape(-1, len(ordered))[list(node.levels)].all(axis=0))
+        above[index] = False
+        (ordered[above.argmax()].children if above.any() else roots).append(node)
+    return roots
+
+
+def _carried(levels: Levels, roots: Sequence[_Node], rows: int) -> list[_Node]:
+    """Put roots under shared carriers that fit the cache, and are far smaller than the facts."""
+    most = min(_CARRIER_CELLS, rows // 16)
+    waiting = sorted(roots, key=lambda root: volume(levels, root.levels))
+    carried = []
+    while waiting:
+        group = [waiting.pop()]
+        union = group[0].levels
+        while waiting and volume(levels, union) <= most:
+            nearest = min(waiting, key=lambda root: volume(levels, union | root.levels))
+            if volume(levels, union | nearest.levels) > most:
+                break
+            waiting.remove(nearest)
+            group.append(nearest)
+            union |= nearest.levels
+        carried.append(_Node(union, volume(levels, union), [], group) if group[1:] else group[0])
+    return carried
+
+
+class _Pass(ThreadPoolExecutor):
+    """The threads that sum, and what they learn about the facts."""
+
+    def __init__(self, levels: Levels, tallies: Tallies, rows: int) -> None:
+        super().__init__(cores())
+        self._levels, self._tallies, self._rows = levels, tallies, rows
+        self._parent_codes = [np.zeros(size, np.int32) for size in levels.sizes]
+
+    def __exit__(self, *_: object) -> None:
+        self.shutdown(cancel_futures=True)
+
+    def bytes_of(self, node: _Node) -> int:
+        places = volume(self._levels, node.levels)
+        return table_bytes(places, node.cells, self._rows, self._tallies.layout)
+
+    def sum_facts(self, roots: Sequence[_Node], read: Callable[[], Iterable[Rows]]) -> list[Table]:
+        """A table for each root. Starts afresh if a NULL or a large value needs wider tallies."""
+        tables = [self._table(root, self._rows) for root in roots]
+        summing: Iterable[None] = ()
+        for batch in read():
+            held = zip(self._tallies.parts, batch.values, strict=True)
+            parts = tuple(part.holding(values, self._rows) for part, values in held)
+            if parts != self._tallies.parts:
+                list(summing)
+                self._tallies = Tallies(parts)
+                tables.clear()
+                return self.sum_facts(roots, read)
+            block = self._block(batch)
+            list(summing)  # The last chunk was being summed while this one was read.
+            summing = self.map(Table.add, tables, [block] * len(tables))
+        list(summing)
+        return tables
+
+    def roll_up(
+        self, roots: Sequence[_Node], tables: list[Table]
+    ) -> Iterator[tuple[tuple[int, ...], Cells]]:
+        """Yield the wanted cuboids in and below `roots`, a few ahead of the caller."""
+        stack: list[tuple[_Node, Table | Future[Block]]] = list(zip(roots, tables, strict=True))
+        tables.clear()
+        ready: deque[tuple[_Node, Future[Block]]] = deque()
+        while stack or ready:
+            while stack and len(ready) <= cores():
+                node, source = stack.pop()
+                ready.append((node, self.submit(self._cells, node, source)))
+                stack.extend((child, ready[-1][1]) for child in node.children)
+            node, future = ready.popleft()
+            block = future.result()
+            for cuboid in node.wanted:
+                codes = [block.codes[block.levels.index(level)] for level in cuboid]
+                counts = np.ascontiguousarray(block.tallies[:, 0])
+                yield cuboid, Cells(codes, counts, self._tallies.decode(block.tallies))
+
+    def _table(self, node: _Node, rows: int) -> Table:
+        finest = _finest(self._levels, node.levels)
+        sizes = [self._levels.sizes[level] for level in finest]
+        return Table(finest, sizes, min(node.cells, rows), rows, self._tallies.layout)
+
+    def _block(self, batch: Rows) -> Block:
+        codes = np.empty((len(self._levels), batch.length), np.int32)
+        for level, parent in enumerate(self._levels.parents):
+            codes[level] = batch.codes[level]
+            if parent is not None:
+                self._parent_codes[level][codes[level]] = batch.codes[parent]
+        tallies = np.empty((batch.length, self._tallies.layout.width), np.int64)
+        return Block(range(len(codes)), codes, self._tallies.encode(batch.values, tallies))
+
+    def _cells(self, node: _Node, source: Table | Future[Block]) -> Block:
+        if isinstance(source, Future):  # It was submitted earlier, so it is at least running.
+            parent = source.result()
+            source = self._table(node, len(parent.tallies))
+            source.add(parent)
+        found, tallies = source.cells()
+        codes: dict[int, Codes] = dict(found)
+        for level in found:
+            for above in self._levels.ancestors(level):
+                codes[above], level = self._parent_codes[level].take(codes[level]), above
+        lines = np.array(list(codes.values()), np.int32).reshape(len(codes), len(tallies))
+        return Block(list(codes), lines, tallies)

@@ -1,0 +1,117 @@
+"""How kernels are compiled, and the few machine operations that numba does not offer.
+
+Hot loops index through pointers, which spares them numba's test for a negative index and its
+reference counts. Kernels therefore allocate nothing: their callers size every array. They release
+the GIL, and run on plain threads.
+
+numba checks a cached kernel against its own file only. After editing a helper that another file
+calls, delete this package's `__pycache__`.
+"""
+
+import os
+from collections.abc import Callable
+from typing import Any, TypeAlias, TypeVar, cast
+
+import numba
+import numpy as np
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+from numpy.typing import NDArray
+
+Words: TypeAlias = NDArray[np.int64]
+Codes: TypeAlias = NDArray[np.integer[Any]]
+Pointer: TypeAlias = Any
+F = TypeVar("F", bound=Callable[..., Any])
+
+_OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+
+
+def cores() -> int:
+    """The number of threads worth running."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def zeros(lines: int, width: int) -> Words:
+    """A table of zeros that starts a cache line, so that few of its lines straddle two."""
+    spare = np.zeros(lines * width + 8, np.int64)
+    return spare[-spare.ctypes.data % 64 // 8 :][: lines * width].reshape(lines, width)
+
+
+def kernel(function: F) -> F:
+    """Compile a function that Python calls."""
+    return cast(F, numba.njit(cache=True, nogil=True, **_OPTIONS)(function))
+
+
+def inlined(function: F) -> F:
+    """Compile a function that only kernels call."""
+    return cast(F, numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function))
+
+
+def hot(function: F) -> F:
+    """Like `inlined`, for a long loop, which runs faster with the registers to itself."""
+    return cast(F, numba.njit(forceinline=False, no_cpython_wrapper=True, **_OPTIONS)(function))
+
+
+def _operation(define: Callable[..., Any]) -> Callable[..., Any]:
+    return cast(Callable[..., Any], intrinsic(define))
+
+
+@_operation
+def pointer(_: Any, array: Any) -> Any:
+    """The address of a contiguous array's first item."""
+
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        return context.make_array(array)(context, builder, args[0]).data
+
+    return types.CPointer(array.dtype)(array), generate
+
+
+@_operation
+def ahead(_: Any, start: Any, items: Any) -> Any:
+    """The address so many items after `start`."""
+    return start(start, types.int64), lambda _, builder, __, args: builder.gep(args[0], [args[1]])
+
+
+@_operation
+def add_floats(_: Any, left: Any, right: Any) -> Any:
+    """The sum of two floats, all three held as their bits."""
+
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        floats = [builder.bitcast(arg, context.get_value_type(types.float64)) for arg in args]
+        return builder.bitcast(builder.fadd(*floats), args[0].type)
+
+    return types.int64(types.int64, types.int64), generate
+
+
+@_operation
+def lowest_bit(_: Any, bits: Any) -> Any:
+    """The position of the lowest bit that is set."""
+
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        return builder.cttz(args[0], context.get_constant(types.boolean, False))
+
+    return types.int64(types.int64), generate
+
+
+@_operation
+def prefetch(_: Any, address: Any) -> Any:
+    """Start to fetch a line that will soon be written."""
+
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        write, keep, data = (context.get_constant(types.int32, flag) for flag in (1, 3, 1))
+        operands = [builder.bitcast(args[0], cgutils.voidptr_t), write, keep, data]
+        kind = cgutils.ir.FunctionType(
+            cgutils.ir.VoidType(), [operand.type for operand in operands]
+        )
+        fetch = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(fetch, operands)
+
+    return types.none(address), generate
+
+
+@inlined
+def scramble(key: int) -> int:
+    """A hash of `key` whose low bits depend on all of its bits."""
+    key = (key ^ key >> 32) * 0x2545F4914F6CDD1D
+    return key ^ key >> 32

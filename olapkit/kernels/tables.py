@@ -1,0 +1,163 @@
+"""One cuboid's cells while they are summed: an array if they are dense, a hash table if not."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from olapkit.kernels.native import (
+    Codes,
+    Pointer,
+    Words,
+    ahead,
+    hot,
+    kernel,
+    pointer,
+    prefetch,
+    scramble,
+    zeros,
+)
+from olapkit.kernels.parts import Layout, merge
+
+MOST_PLACES = 2**63 - 1
+"""A cell is known by its place in the cuboid's array, real or not, which must fit a word."""
+_BLOCK = 1024
+_AHEAD = 24
+_SMALL = 1 << 16
+
+
+class Block(NamedTuple):
+    """Rows or cells to be summed: a line of int32 `codes` for each of `levels`, and tallies."""
+
+    levels: Sequence[int]
+    codes: Codes
+    tallies: Words
+
+
+def is_dense(volume: int, cells: int, rows: int) -> bool:
+    """Whether an array of `volume` places is the better home for `cells` made from `rows`."""
+    return volume <= max(4 * cells, min(_SMALL, rows))
+
+
+def table_bytes(volume: int, cells: int, rows: int, layout: Layout) -> int:
+    """The memory that a table is expected to need."""
+    if is_dense(volume, cells, rows):
+        return 8 * volume * layout.width
+    return 8 * cells * (layout.width + 4)
+
+
+class Table:
+    """The cells over `levels` of these `sizes`. It expects so many `cells`, but can grow."""
+
+    def __init__(
+        self, levels: Sequence[int], sizes: Sequence[int], cells: int, rows: int, layout: Layout
+    ) -> None:
+        self._levels, self._sizes, self._layout = levels, np.array(sizes, np.int64), layout
+        volume = math.prod(sizes)
+        self._dense = is_dense(volume, cells, rows)
+        self._tallies = zeros(volume if self._dense else 0, layout.width)
+        self._places, self._slots, self._used = np.empty(0, np.int64), np.empty(0, np.int32), 0
+        if not self._dense:
+            self._grow(cells + 2 * _BLOCK)
+
+    def add(self, block: Block) -> None:
+        """Merge each row of `block`, which has at least this table's levels, into its cell."""
+        lines = np.array([block.levels.index(level) for level in self._levels], np.int64)
+        scratch, done = np.empty(_BLOCK, np.int64), 0
+        while True:
+            done, self._used = _add(
+                *(block.codes, lines, self._sizes, block.tallies, done, scratch),
+                *(self._tallies, self._layout, self._slots, self._places, self._used),
+            )
+            if done == len(block.tallies):
+                return
+            self._grow(2 * len(self._places))
+
+    def cells(self) -> tuple[dict[int, Codes], Words]:
+        """The codes, by level, and the tallies of the cells that have facts."""
+        if self._dense:
+            places = np.flatnonzero(self._tallies[:, 0])
+            tallies = self._tallies.take(places, axis=0)
+        else:
+            places, tallies = self._places[: self._used], self._tallies[: self._used]
+        codes: dict[int, Codes] = {}
+        for level, size in zip(self._levels[::-1], self._sizes[::-1], strict=True):
+            before = places // size
+            codes[level], places = (places - before * size).astype(np.int32), before
+        return codes, tallies
+
+    def _grow(self, room: int) -> None:
+        known, tallies = self._places[: self._used], self._tallies[: self._used]
+        self._tallies = zeros(room, self._layout.width)
+        self._tallies[: self._used] = tallies
+        self._places = np.empty(room, np.int64)
+        self._slots = np.zeros(1 << (2 * room - 1).bit_length(), np.int32)
+        _rehash(known, self._slots, self._places)
+
+
+@kernel
+def _add(
+    codes: Codes,
+    lines: Words,
+    sizes: Words,
+    rows: Words,
+    done: int,
+    scratch: Words,
+    tallies: Words,
+    layout: Layout,
+    slots: Codes,
+    places: Words,
+    used: int,
+) -> tuple[int, int]:
+    """Merge rows until the table may be full. Return how many rows are done and cells used."""
+    found = pointer(scratch)
+    while done < len(rows):
+        length = min(_BLOCK, len(rows) - done)
+        for number in range(length):
+            found[number] = 0
+        for axis in range(len(lines)):
+            line, size = ahead(pointer(codes), lines[axis] * len(rows) + done), sizes[axis]
+            for number in range(length):
+                found[number] = found[number] * size + line[number]
+        if len(slots):
+            if used + length > len(places):
+                break
+            used = _number(found, length, pointer(slots), len(slots), pointer(places), used)
+        source = ahead(pointer(rows), done * layout.width)
+        _merge_into(pointer(tallies), found, source, length, layout)
+        done += length
+    return done, used
+
+
+@hot
+def _merge_into(
+    cells: Pointer, numbers: Pointer, rows: Pointer, length: int, layout: Layout
+) -> None:
+    """Merge each of `length` tallies into the cell that has its number."""
+    for row in range(length):
+        prefetch(ahead(cells, numbers[min(row + _AHEAD, length - 1)] * layout.width))
+        merge(ahead(cells, numbers[row] * layout.width), ahead(rows, row * layout.width), layout)
+
+
+@hot
+def _number(
+    found: Pointer, length: int, slots: Pointer, capacity: int, places: Pointer, used: int
+) -> int:
+    """Replace places by the numbers of their cells, given out in order. A slot holds one more."""
+    for index in range(length):
+        place = found[index]
+        slot = scramble(place) & capacity - 1
+        while slots[slot] and places[slots[slot] - 1] != place:
+            slot = slot + 1 & capacity - 1
+        if not slots[slot]:
+            places[used] = place
+            used += 1
+            slots[slot] = used
+        found[index] = slots[slot] - 1
+    return used
+
+
+@kernel
+def _rehash(known: Words, slots: Codes, places: Words) -> None:
+    _number(pointer(known), len(known), pointer(slots), len(slots), pointer(places), 0)
