@@ -54,7 +54,7 @@ def chart(table: pa.Table, shape: Shape, kind: str | None = None, title: str = "
         cause = f"There is no kind of chart '{kind}'."
         raise OlapError("unknown-chart", cause, suggest(kind, KINDS, "kinds"))
     plot = read_plot(table, shape, split=kind != "scatter")
-    traces, layout = KINDS[kind or _fitting_kind(plot)](plot)
+    traces, layout = KINDS[kind or fitting_kind(plot)](plot)
     return figure(traces, title, **layout)
 
 
@@ -82,7 +82,7 @@ def embed(figure: Figure, id: str) -> str:
     return str(figure.to_html(full_html=False, include_plotlyjs=False, div_id=id, config=CONFIG))
 
 
-def _fitting_kind(plot: Plot) -> str:
+def fitting_kind(plot: Plot) -> str:
     if not plot.levels:
         return "figures"
     if len(plot.members) > len(COLORS):

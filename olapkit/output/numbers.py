@@ -76,6 +76,11 @@ class NumberFormat:
         return cls(places, comma=comma, is_default=True)
 
     def __call__(self, value: Number) -> str:
+        if self.is_default and not isinstance(value, float):  # Most cells: nothing to round.
+            kind = "d" if isinstance(value, int) else f".{self.precision}f"
+            text = format(value, f",{kind}" if self.comma else kind)
+            if kind == "d" or Decimal(text.replace(",", "")) == value:
+                return text
         number = _exact(value)
         if not number.is_finite():
             return "NaN" if number.is_nan() else "-∞" if number < 0 else "∞"

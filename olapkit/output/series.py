@@ -8,7 +8,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import cached_property
-from graphlib import CycleError, TopologicalSorter
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -16,6 +15,7 @@ import pyarrow as pa
 from olapkit.errors import OlapError
 from olapkit.output.grid import Cell, number_format, read_cells
 from olapkit.output.numbers import NumberFormat
+from olapkit.output.ordering import merge_orders
 from olapkit.output.shape import Heading, Shape
 from olapkit.output.values import is_number
 
@@ -117,18 +117,7 @@ def _axis_levels(shape: Shape) -> Sequence[int]:
 
 
 def _in_order(paths: Sequence[_Path], groups: Sequence[_Path]) -> list[_Path]:
-    """Order members as each group lists them, although any group may lack some."""
-    first_seen = list(dict.fromkeys(paths))
-    sorter: TopologicalSorter[_Path] = TopologicalSorter(dict.fromkeys(first_seen, ()))
-    previous: dict[_Path, _Path] = {}
-    for path, group in zip(paths, groups, strict=True):
-        if group in previous:
-            sorter.add(path, previous[group])
-        previous[group] = path
-    try:
-        return list(sorter.static_order())
-    except CycleError:  # The rows are ordered by a measure.
-        return first_seen
+    return merge_orders(zip(groups, paths, strict=True), list(dict.fromkeys(paths)))
 
 
 def _by_time(categories: list[_Path]) -> list[_Path]:

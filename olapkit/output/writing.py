@@ -153,10 +153,13 @@ def _texts(reader: pa.RecordBatchReader, shape: Shape, format: str) -> Iterator[
         from olapkit.output import html
 
         return html.page(_grid(reader, shape))
-    from olapkit.output import markdown, terminal
+    if format == "markdown":
+        from olapkit.output import markdown
 
-    grid = _grid(reader, shape)
-    return terminal.draw(grid) if format == "table" else markdown.draw(grid)
+        return markdown.draw(_grid(reader, shape))
+    from olapkit.output import terminal
+
+    return terminal.draw(_grid(reader, shape))
 
 
 def _for_screen(reader: pa.RecordBatchReader, shape: Shape, format: str) -> Iterable[str]:
