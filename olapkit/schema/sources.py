@@ -46,7 +46,7 @@ _TYPES = {
 _DECIMAL = re.compile(r"(?:decimal|numeric) ?\( ?(\d{1,3}) ?(?:, ?(\d{1,3}) ?)?\)")
 _VARIABLE = r"\$\{\w+\}"
 _PASSWORDS = (
-    re.compile(rf"(://[^:/]*:)(?!{_VARIABLE}@).*(?=@)", re.DOTALL),
+    re.compile(rf"(://[^:/]*:)(?!{_VARIABLE}@|\d+/\w*\?\w+=).*(?=@)", re.DOTALL),
     re.compile(
         rf"([?&;][\w.-]*(?:pass|pwd|secret|token|key|credential|odbc_connect)[\w.-]*=)"
         rf"(?!{_VARIABLE}(?:&|$))[^&]*",

@@ -54,7 +54,8 @@ def _kind_of_footer(conversion: Conversion, last: int) -> str | None:
     has_gaps = any(above(f"count({column})") == last for column in columns if column not in filled)
     if label and (has_gaps or is_among_figures(label) or any(map(is_sum, numbers))):
         return f"a row of totals ('{filled[label]}')"
-    if has_gaps and last > 1 and len(numbers) == len(filled) and any(map(is_sum, numbers)):
+    is_bare = columns[0] not in filled and len(numbers) == len(filled)
+    if has_gaps and is_bare and last > 1 and any(map(is_sum, numbers)):
         return "a row of totals"
     note = filled.get(columns[0], "")
     if has_gaps and len(filled) == 1 and " " in note and re.search("[^\\W\\d]{3}", note):

@@ -55,6 +55,14 @@ def find_header(input_: Input, head: Sequence[Record]) -> Header:
         cause = "The first row holds values, not the columns' names."
         fix = f"add names: [a, b, ...] to the source, or header: {header.line} if they are names."
         raise input_.error("no-header", cause, fix, header.line)
+    if source.header is None and _has_units(head[index + 1 :]):
+        line = head[index + 1].line
+        cause = "The row below the header has words above columns of numbers, such as units."
+        fix = (
+            f"to skip it, add header: {line} and names: [a, b, ...] to the source; "
+            f"if it is data, add header: {header.line}."
+        )
+        raise input_.error("second-header", cause, fix, line)
     check_width(input_, header.cells)
     notes = [f"{input_.name}: the header is on line {header.line}; what is above is not read."]
     names = list(source.names) or [cell.strip(BLANKS) for cell in header.cells]
@@ -127,6 +135,15 @@ def _header_index(head: Sequence[Record]) -> int:
         if stands_apart or (is_fuller and lacks_names):
             return index
     return first
+
+
+def _has_units(rows: Sequence[Record]) -> bool:
+    """Whether the first row has different words, and no figure, where the others have figures."""
+    if len(rows) < 3 or _figures(rows[0]):
+        return False
+    columns = _figure_columns(rows[1:]) & _filled(rows[0])
+    words = {rows[0].cells[index] for index in columns}
+    return len(words) > 1 and all(_figures(row) for row in rows[1:20])
 
 
 def _is_data(header: Record, below: Sequence[Record]) -> bool:

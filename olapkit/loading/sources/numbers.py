@@ -124,6 +124,7 @@ def _reading(column: str, style: _Style, values: Sequence[str], clues: Clues) ->
         # The common case costs one match and one cast.
         zeros = "0*" if clues.type or clues.stored else ""
         fraction = f"(?:{point}[0-9]{{0,{digits[1]}}}{zeros})?" if digits[1] or zeros else ""
+        fraction = fraction or f"(?:{point}0)?"
         bare = f"|-?{point}[0-9]{{1,{digits[1]}}}{zeros}" if digits[1] else ""
         test = f"regexp_full_match({column}, '-?{style.whole}{fraction}{bare}')"
         plain = column if style.decimal == "." else f"replace({column}, ',', '.')"
@@ -168,7 +169,8 @@ def _type_for(style: _Style, values: Sequence[str], clues: Clues) -> str | None:
     too_large = largest >= 2**63 if clues.stored == INTEGER else room and whole > room[0]
     if clues.stored == FLOAT or (room and needed <= room[1] and not too_large):
         return clues.stored
-    if not written and largest < 2**63:
+    # Exports of a column of integers with gaps write 12 as 12.0.
+    if not needed and written <= 1 and largest < 2**63:
         return INTEGER
     if whole + written <= MAX_DIGITS:
         return decimal_type(whole, written)

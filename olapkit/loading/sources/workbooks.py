@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import datetime
+import io
+import re
 import zipfile
+import zlib
 from collections.abc import Iterator
 from itertools import islice
 from typing import Any
@@ -14,8 +17,11 @@ from olapkit.loading.sources.inputs import Input
 from olapkit.loading.sources.raw import Lines, Raw, Scratch, spell
 from olapkit.schema.model import spelling
 
-MAX_UNPACKED_BYTES = 2_000_000_000
+MAX_UNPACKED_BYTES = 1_000_000_000
+
 _EXCEL_DIGITS = 15
+_ERROR_CELL = re.compile(rb'(<(?:\w+:)?c\b[^<>]*?) t="e"')
+_UNCALCULATED_CELL = re.compile(rb'<c((?: [rs]="\w+")*)><f>[^<]*</f>(?:<v ?/>|<v></v>)?</c>')
 
 
 def read_workbook(input_: Input, scratch: Scratch) -> Raw:
@@ -29,7 +35,7 @@ def read_workbook(input_: Input, scratch: Scratch) -> Raw:
 
     def records() -> Iterator[Record]:
         for sheet in sheets.values():
-            for line, values in enumerate(sheet.iter_rows(), 1):
+            for line, values in enumerate(_rows(sheet), 1):
                 cells = [_text(value, source.decimal) for value in values]
                 if line >= (source.header or 1) and not is_blank(cells):
                     yield Record(line, line, cells)
@@ -49,11 +55,10 @@ def read_workbook(input_: Input, scratch: Scratch) -> Raw:
 def read_sheets(input_: Input) -> dict[str, Any]:
     """The sheet that the source names, or else all the visible ones that have cells."""
     calamine = require("python_calamine", "xlsx")
-    assert input_.path
     try:
-        _check_size(input_)
-        with input_.path.open("rb") as file:
-            workbook = calamine.CalamineWorkbook.from_filelike(file)
+        content = _with_errors_as_text(input_)
+        content.seek(0)
+        workbook = calamine.CalamineWorkbook.from_filelike(content)
         names = [
             sheet.name
             for sheet in workbook.sheets_metadata
@@ -66,19 +71,49 @@ def read_sheets(input_: Input) -> dict[str, Any]:
                 raise input_.error("unknown-sheet", f"There is no sheet '{wanted}'.", fix)
             names = [name]
         sheets = {name: workbook.get_sheet_by_name(name) for name in names}
-    except (calamine.CalamineError, zipfile.BadZipFile, OSError) as error:
+    except (calamine.CalamineError, zipfile.BadZipFile, zlib.error, OSError) as error:
         fix = "save it again as a workbook without a password."
         raise input_.error("unreadable-file", f"Cannot read this workbook: {error}.", fix) from None
     return {name: sheet for name, sheet in sheets.items() if sheet.start is not None}
 
 
-def _check_size(input_: Input) -> None:
+def _with_errors_as_text(input_: Input) -> io.BytesIO:
+    """The workbook, changed so that calamine does not take #DIV/0! for an empty cell."""
     assert input_.path
-    if zipfile.is_zipfile(input_.path):
-        with zipfile.ZipFile(input_.path) as archive:
-            if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED_BYTES:
-                cause = f"The workbook unpacks to over {MAX_UNPACKED_BYTES:,} bytes, the limit."
-                raise input_.error("too-large", cause, "save the sheet as CSV.")
+    original = io.BytesIO(input_.path.read_bytes())
+    if not zipfile.is_zipfile(original):
+        return original
+    changed = io.BytesIO()
+    with zipfile.ZipFile(original) as old, zipfile.ZipFile(changed, "w") as new:
+        if sum(member.file_size for member in old.infolist()) > MAX_UNPACKED_BYTES:
+            cause = f"The workbook unpacks to over {MAX_UNPACKED_BYTES:,} bytes, the limit."
+            raise input_.error("too-large", cause, "save the sheet as CSV.")
+        for name in old.namelist():
+            part = old.read(name)
+            if "worksheets/" in name and b' t="e"' in part:
+                part = _ERROR_CELL.sub(rb'\1 t="str"', part)
+            if "worksheets/" in name and b"</f>" in part:
+                part = _UNCALCULATED_CELL.sub(rb'<c\1 t="str"><v>#UNCALCULATED</v></c>', part)
+            new.writestr(name, part)
+    return changed
+
+
+def _rows(sheet: Any) -> Iterator[list[Any]]:
+    """A sheet's rows from the first. A label merged down a column is in each of its rows."""
+    merged: dict[int, list[tuple[int, int]]] = {}
+    for (top, left), (bottom, right) in sheet.merged_cell_ranges or ():
+        if left == right and left >= sheet.start[1]:
+            merged.setdefault(top, []).append((left - sheet.start[1], bottom))
+    carried: dict[int, tuple[Any, int]] = {}
+    for number, values in enumerate(sheet.iter_rows()):
+        for column, (label, bottom) in carried.items():
+            if number <= bottom:
+                values[column] = label
+        for column, bottom in merged.get(number, ()):
+            # An amount that was repeated would be counted twice.
+            if column < len(values) and isinstance(values[column], str | datetime.date):
+                carried[column] = values[column], bottom
+        yield values
 
 
 def _text(value: Any, decimal: str | None) -> str:

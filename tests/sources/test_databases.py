@@ -1,0 +1,133 @@
+import os
+import uuid
+from dataclasses import replace
+from datetime import date, datetime
+from decimal import Decimal
+
+import pytest
+import sqlalchemy as sa
+
+from olapkit.errors import OlapError
+from olapkit.loading.sources import databases
+
+COLUMNS = """id integer, zip text, price numeric(10, 2), day date, "Changed At" timestamp"""
+VALUES = """
+    (1, '01234', 19.99, '2024-01-31', '2024-01-31T10:00:00'),
+    (2, '7', 5, '2024-02-01', '2024-01-31 11:00:00'),
+    (3, NULL, 0.10, NULL, '2024-01-31T12:00:00'),
+    (4, '8', NULL, '2024-02-02', NULL)
+"""
+ROWS = [
+    ("1", "01234", "19.99", "2024-01-31", "2024-01-31 10:00:00"),
+    ("2", "7", "5.00", "2024-02-01", "2024-01-31 11:00:00"),
+    ("3", None, "0.10", None, "2024-01-31 12:00:00"),
+    ("4", "8", None, "2024-02-02", None),
+]
+
+
+def run(url, *statements):
+    engine = sa.create_engine(url)
+    with engine.begin() as connection:
+        for statement in statements:
+            connection.exec_driver_sql(statement)
+    engine.dispose()
+
+
+@pytest.fixture
+def postgres():
+    if not (url := os.environ.get("OLAPKIT_TEST_POSTGRES")):
+        pytest.skip("OLAPKIT_TEST_POSTGRES does not name a server; .ci/postgres starts one")
+    return url
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def source(request, tmp_path, monkeypatch):
+    monkeypatch.setattr(databases, "BATCH_ROWS", 3)
+    is_sqlite = request.param == "sqlite"
+    url = f"sqlite:///{tmp_path}/shop.db" if is_sqlite else request.getfixturevalue("postgres")
+    table = f"sales_{uuid.uuid4().hex}"
+    run(url, f"CREATE TABLE {table} ({COLUMNS})", f"INSERT INTO {table} VALUES {VALUES}")
+    yield {"url": "sqlite:///shop.db" if is_sqlite else url, "table": table}
+    run(url, f"DROP TABLE {table}")
+
+
+def test_a_table(read, source):
+    table = read.source(source)
+    assert list(table.types.values()) == ["BIGINT", "VARCHAR", "DECIMAL(18,2)", "DATE", "TIMESTAMP"]
+    assert table.rows == ROWS
+
+
+@pytest.mark.parametrize("watermark", [{}, {"watermark": "id"}])
+def test_a_query_runs_as_written(read, source, watermark):
+    query = f"SELECT id, ':a' AS b FROM {source['table']} WHERE zip LIKE '0%' -- note"
+    assert read.source({"url": source["url"], "query": query, **watermark}).rows == [("1", ":a")]
+
+
+@pytest.mark.parametrize(
+    ("column", "after", "strictly", "ids"),
+    [
+        ("changed_at", datetime(2024, 1, 31, 11), False, "234"),
+        ("changed_at", datetime(2024, 1, 31, 11), True, "34"),
+        ("day", date(2024, 2, 1), True, "34"),
+        ("price", Decimal("5.50"), False, "14"),
+        ("ID", 4, True, ""),
+    ],
+)
+def test_a_watermark_leaves_out_older_rows(read, source, column, after, strictly, ids):
+    [input_] = read.inputs(source | {"watermark": column})
+    table = read.stage([replace(input_, after=after, strictly_after=strictly)])
+    assert table.column("id") == list(ids)
+
+
+def test_unknown_names_get_suggestions(read, source):
+    with pytest.raises(OlapError, match=f"write '{source['table']}'"):
+        read.source(source | {"table": source["table"][:-1]})
+    with pytest.raises(OlapError, match="write 'price'"):
+        read.source(source | {"watermark": "prize"})
+
+
+def test_reading_changes_nothing(read, source):
+    with pytest.raises(OlapError):
+        read.source({"url": source["url"], "query": f"DELETE FROM {source['table']}"})
+    assert read.source(source).rows == ROWS
+
+
+def test_a_missing_sqlite_file_is_not_created(read):
+    with pytest.raises(OlapError, match="no SQLite file"):
+        read.source({"url": "sqlite:///absent.db", "table": "sales"})
+    assert not list(read.folder.iterdir())
+
+
+def test_postgres_types_stay_exact(read, postgres):
+    query = """SELECT 12345678901234567890.123::numeric a, 0.1::float8 b, true c, '10:30'::time d,
+        '2024-01-31 23:30-05'::timestamptz e, '{"k": 1}'::jsonb f, '1.50'::text g"""
+    table = read.source({"url": postgres, "query": query})
+    assert table.rows == [
+        (
+            "12345678901234567890.123",
+            "0.1",
+            "true",
+            "10:30:00",
+            "2024-02-01 04:30:00+00",
+            '{"k": 1}',
+            "1.50",
+        )
+    ]
+    assert [table.types[name] for name in "abcg"] == [
+        "DECIMAL(38,3)",
+        "DOUBLE",
+        "BOOLEAN",
+        "VARCHAR",
+    ]
+
+
+def test_a_password_comes_from_the_environment_and_is_never_shown(read, postgres, monkeypatch):
+    password = sa.make_url(postgres).password
+    source = {"url": postgres.replace(password, "${SHOP_PASSWORD}"), "query": "SELECT 1 AS n"}
+    monkeypatch.setenv("SHOP_PASSWORD", password)
+    assert read.source(source).rows == [("1",)]
+    monkeypatch.setenv("SHOP_PASSWORD", "wr@ng/s3cret")
+    for url in (source["url"], postgres.replace(password, "s3cret")):
+        with pytest.raises(OlapError, match="authentication failed") as caught:
+            read.source(source | {"url": url})
+        assert "s3cret" not in f"{caught.value} {read.inputs(source | {'url': url})}"

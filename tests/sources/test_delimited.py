@@ -1,0 +1,148 @@
+import gzip
+
+import pytest
+
+pytestmark = pytest.mark.usefixtures("each_parser")
+
+CLEAN = "id,sold_on,city,price\n1,2024-01-31,Köln,1234.50\n2,2024-02-01,Bath,\n3,2024-03-02,Rome,-0.25\n"
+TYPES = {"id": "BIGINT", "sold_on": "DATE", "city": "VARCHAR", "price": "DECIMAL(18,2)"}
+ROWS = [
+    ("1", "2024-01-31", "Köln", "1234.50"),
+    ("2", "2024-02-01", "Bath", None),
+    ("3", "2024-03-02", "Rome", "-0.25"),
+]
+HEADER, BODY = CLEAN.split("\n", 1)
+
+SAVED = {
+    "clean": CLEAN,
+    "byte-order mark": "\ufeff" + CLEAN,
+    "crlf": CLEAN.replace("\n", "\r\n"),
+    "cr": CLEAN.replace("\n", "\r"),
+    "mixed line ends": CLEAN.replace("\n", "\r\n", 2),
+    "no last line end": CLEAN.strip(),
+    "tabs": CLEAN.replace(",", "\t"),
+    "pipes": CLEAN.replace(",", "|"),
+    "semicolons": CLEAN.replace(",", ";"),
+    "decimal commas": CLEAN.replace(",", ";").replace(".", ","),
+    "german": CLEAN.replace(",", ";").replace(".", ",").replace("1234", "1.234"),
+    "french": CLEAN.replace(",", ";").replace(".", ",").replace("1234", "1\u202f234"),
+    "thousands": CLEAN.replace("1234.50", '"1,234.50"'),
+    "accounting": CLEAN.replace("1234.50", '"$1,234.50"').replace("-0.25", "($0.25)"),
+    "spaces": CLEAN.replace(",", " , "),
+    "all quoted": "".join('"' + line.replace(",", '","') + '"\n' for line in CLEAN.splitlines()),
+    "decomposed accents": CLEAN.replace("ö", "o\u0308"),
+    "header as words": "ID , Sold On,CITY,Price\n" + BODY,
+    "title": "Sales report\n\n" + CLEAN,
+    "padded title": "Sales report,,,\n,,,\n" + CLEAN,
+    "export details": "Exported,2024-05-01\nBy,Finance\n\n" + CLEAN,
+    "group names": "Sale,,Place,Money\n" + CLEAN,
+    "separator line": "sep=;\n" + CLEAN.replace(",", ";"),
+    "empty rows": CLEAN.replace("\n2,", "\n\n,,,\n2,") + ",,,\n\n",
+    "line of spaces": CLEAN.replace("\n2,", "\n   \n2,"),
+    "trailing delimiter": CLEAN.replace("\n", ",\n"),
+    "trailing delimiter in rows": HEADER + "\n" + BODY.replace("\n", ",\n"),
+    "joined exports": CLEAN.replace("\n2,", f"\n{HEADER}\n2,"),
+}
+
+
+@pytest.mark.parametrize("way", SAVED)
+def test_a_file_as_people_save_it_gives_the_clean_rows(read, way):
+    table = read.text(SAVED[way], spellings=list(TYPES))
+    assert (table.types, table.rows) == (TYPES, ROWS)
+
+
+@pytest.mark.parametrize(
+    ("content", "settings", "name"),
+    [
+        (gzip.compress(CLEAN.encode()), {}, "data.CSV.gz"),
+        (CLEAN.encode("cp1252"), {"encoding": "windows-1252"}, "data.csv"),
+        (CLEAN.replace(",", "\t").encode("utf-16"), {"encoding": "utf-16"}, "data.txt"),
+        (CLEAN.replace(",", "~"), {"delimiter": "~", "format": "csv"}, "data.export"),
+        (BODY, {"names": list(TYPES)}, "data.csv"),
+        ('a "report,x,y,z\n' + CLEAN, {"header": 2}, "data.csv"),
+        (CLEAN + "Total,,,1234.25\nPrinted on Monday\n", {"footer": 2}, "data.csv"),
+        (CLEAN, {}, "it's [a] b=1/*.csv"),
+    ],
+)
+def test_settings(read, content, settings, name):
+    table = read.text(content, settings, name)
+    assert (table.types, table.rows) == (TYPES, ROWS)
+
+
+@pytest.mark.parametrize(
+    ("content", "code", "line", "setting"),
+    [
+        (CLEAN + "Total,,,1234.25\n", "footer-row", 5, "footer: 1"),
+        (CLEAN + ",,Grand total,1234.25\n\n", "footer-row", 5, "footer: 1"),
+        (CLEAN + ",,,1234.25\n", "footer-row", 5, "footer: 1"),
+        (CLEAN + "Printed on Monday,,,\n", "footer-row", 5, "footer: 1"),
+        ("city,n\nBath,1\nRome,2\nTotal,3\n", "footer-row", 4, "footer: 1"),
+        (CLEAN + "Printed on Monday\n", "ragged-row", 5, "footer: 1"),
+        (CLEAN + "4,2024-03-03,Bath, UK,1.00\n", "ragged-row", 5, "quotes"),
+        (CLEAN + '4,2024-03-03,"Bath,1.00\n5,,,\n', "bad-quotes", 5, "quote: none"),
+        (HEADER + "\nno.,day,,EUR\n" + BODY, "second-header", 2, "header: 2"),
+        (BODY, "no-header", 1, "names"),
+        (CLEAN.encode("cp1252"), "bad-encoding", None, "encoding: cp1252"),
+        (CLEAN.encode("utf-16"), "bad-encoding", None, "utf-16"),
+        ("", "empty-file", None, "export"),
+        ("id,Name,name\n1,a,b\n", "repeated-column", None, "names"),
+        ('id,n\n1,12\n2,"1,234"\n', "ambiguous-value", 3, "decimal"),
+        ("id;n\n1;1.234\n", "ambiguous-value", 2, "decimal"),
+        ("id,day\n1,01/02/2026\n", "ambiguous-value", 2, "dates: dmy"),
+        ("id,day\n1,01/02/26\n", "ambiguous-value", 2, "dates: ymd"),
+    ],
+)
+def test_what_is_unclear_is_refused_with_the_setting_that_settles_it(
+    read, content, code, line, setting
+):
+    error = read.refusal(content)
+    assert (error.code, error.place.line) == (code, line)
+    assert error.place.file.endswith("data.csv")
+    assert setting in error.fix
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "brand,litres\nShell,10\nEsso,30\nTotal,25\n",
+        "id,name,area\n1,a,5\n2,b,6\n3,,\n",
+        "name,city\nAnn,Bath\n\nBob,Rome\nCy,Oslo\n",
+        "name,age\nAnn,unknown\nBob,30\nCy,40\n",
+        "id,,city\n1,x,Bath\n2,y,Rome\n3,z,Oslo\n",
+        "country,2023,2024\nFR,1,2\nDE,3,4\nIT,5,7\n",
+        "name\nAnn Lee\nBob; Jr\nCy Young\n",
+    ],
+)
+def test_rows_that_only_resemble_titles_or_totals_are_kept(read, content):
+    assert len(read.text(content).rows) == 3
+
+
+def test_footer_0_keeps_a_last_row_that_looks_like_a_total(read):
+    assert read.text("city,n\nBath,1\nRome,2\nTotal,3\n", {"footer": 0}).column("n") == list("123")
+
+
+def test_rows_know_their_lines(read):
+    table = read.text('Title\n\nid,note,n\n1,"two\nlines",5\n\n,,\n2,x,6\n3,y,7\n')
+    assert table.lines == [4, 8, 9]
+    assert table.column("note") == ["two\nlines", "x", "y"]
+    assert "line 3" in table.notes[0]
+
+
+def test_quotes_between_tabs_may_be_plain_characters(read):
+    table = read.text('kind\ttext\na\t"Hi" she said\nb\t5" nail\n', name="data.tsv")
+    assert table.column("text") == ['"Hi" she said', '5" nail']
+
+
+def test_a_header_alone_is_a_table_without_rows(read):
+    table = read.text("id,price\n", declared={"id": "BIGINT"})
+    assert (table.types, table.rows) == ({"id": "BIGINT", "price": "VARCHAR"}, [])
+
+
+def test_hostile_text_stays_text(read):
+    table = read.text('"a""; DROP","b\'"\n\'); --,=1+1\n')
+    assert (list(table.types), table.rows) == (['a"; DROP', "b'"], [("'); --", "=1+1")])
+
+
+def test_a_cut_off_gzip_file_is_refused(read):
+    content = gzip.compress("".join(["a,b\n", *(f"{n},{n * n}\n" for n in range(60_000))]).encode())
+    assert read.refusal(content[:-2000], name="data.csv.gz").code == "unreadable-file"
