@@ -1,27 +1,122 @@
-"""The settings that govern how a table is loaded."""
+"""The settings that govern how a table is loaded: cleaning, checks, increments and history."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
+from olapkit.errors import Place
+from olapkit.schema import expressions
 from olapkit.schema.document import Node
 
-LOADING_KEYS: tuple[str, ...] = ()
+LOADING_KEYS = ("missing", "values", "defaults", "derived", "checks", "on_error", "on_change")
+MODES = ("append", "replace")
+
+
+@dataclass(frozen=True, slots=True)
+class Derived:
+    """A column computed from the others of its row."""
+
+    name: str
+    sql: str
+    place: Place | None = field(default=None, compare=False, repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Check:
+    """What the column `name` must hold or, with `condition`, what each row must satisfy."""
+
+    name: str
+    condition: str | None = None
+    required: bool = False
+    unique: bool = False
+    low: str | None = None
+    high: str | None = None
+    pattern: str | None = None
+    choices: tuple[str, ...] = ()
+    references: str | None = None
+    place: Place | None = field(default=None, compare=False, repr=False)
 
 
 @dataclass(frozen=True, slots=True)
 class Loading:
-    """How a table's rows are cleaned and added."""
+    """How a table's rows are cleaned, in the order of these fields, and then added."""
+
+    missing: tuple[str, ...] = ()
+    missing_by_column: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    values: Mapping[str, Mapping[str, str | None]] = field(default_factory=dict)
+    defaults: Mapping[str, str | None] = field(default_factory=dict)
+    derived: tuple[Derived, ...] = ()
+    checks: tuple[Check, ...] = ()
+    quarantine: bool = False
+    on_change: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class History:
-    """How a dimension keeps the versions of its members."""
+    """How a dimension keeps the versions of its members.
+
+    A version begins on the date in the column `effective` or, without one, on the day of its load.
+    If `track` lists columns, the others are overwritten in all of a member's versions.
+    """
+
+    effective: str | None = None
+    track: tuple[str, ...] = ()
 
 
 def parse_loading(table: Node) -> Loading:
-    return Loading()
+    """Read the keys of a table that LOADING_KEYS lists."""
+    by_column = table["missing"].is_mapping
+    return Loading(
+        missing=() if by_column else table["missing"].texts(),
+        missing_by_column={name: node.texts() for name, node in table["missing"].entries()}
+        if by_column
+        else {},
+        values={
+            name: {old: new.text() for old, new in node.entries()}
+            for name, node in table["values"].entries()
+        },
+        defaults={name: node.text() for name, node in table["defaults"].entries()},
+        derived=tuple(
+            Derived(name, _expression(node), node.place)
+            for name, node in table["derived"].entries()
+        ),
+        checks=tuple(_check(name, node) for name, node in table["checks"].entries()),
+        quarantine=table["on_error"].choice("stop", "quarantine") == "quarantine",
+        on_change=table["on_change"].choice(*MODES),
+    )
 
 
 def parse_history(node: Node) -> History | None:
-    return None
+    """Read `history: true`, or `history: {effective, track}`."""
+    if not node.is_mapping:
+        return History() if node.flag() else None
+    node.allow("effective", "track")
+    return History(node["effective"].text(), node["track"].texts())
+
+
+def _check(name: str, node: Node) -> Check:
+    if not node.is_mapping:
+        return Check(name, condition=_expression(node), place=node.place)
+    node.allow("required", "unique", "min", "max", "pattern", "in", "references")
+    return Check(
+        name,
+        required=node["required"].flag(),
+        unique=node["unique"].flag(),
+        low=node["min"].text(),
+        high=node["max"].text(),
+        pattern=node["pattern"].text(),
+        choices=node["in"].texts(),
+        references=node["references"].text(),
+        place=node.place,
+    )
+
+
+def _expression(node: Node) -> str:
+    text = node.text()
+    if not node:
+        node.reject("missing-key", f"'{node.name}' is empty.", "give it a SQL expression.")
+    if text and node.place:  # a stored schema has no places, and was checked
+        with node.mistakes.collect(node.place):
+            expressions.parse(text)
+    return text or ""

@@ -1,0 +1,67 @@
+"""The edges of bands that come from the data, rounded so that their names read well."""
+
+from __future__ import annotations
+
+from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal, localcontext
+
+from olapkit.loading.work import Work
+from olapkit.schema.model import Bands
+
+_DIGITS = 400  # any float, written out
+
+
+def find_edges(work: Work, bands: Bands, values: str, is_whole: bool) -> list[str]:
+    """The lower edges for the finite numbers in the column `value` of a SELECT; none if empty."""
+    finite = f"(FROM ({values}) WHERE isfinite(CAST(value AS DOUBLE)))"
+    ((low, high),) = work.rows(f"SELECT min(value), max(value) FROM {finite}")
+    if low is None:
+        return []
+    with localcontext(prec=_DIGITS):
+        low, high = Decimal(str(low)), Decimal(str(high))
+        if low == high:
+            edges = [low]
+        elif bands.method == "equal_width":
+            edges = _equal_width(low, high, bands.count, is_whole)
+        else:
+            edges = [
+                _floor(low, _unit(high - low, 3)),
+                *_equal_frequency(work, finite, bands.count),
+            ]
+        return [f"{edge.normalize() + 0:f}" for edge in edges]
+
+
+def _equal_width(low: Decimal, high: Decimal, count: int, is_whole: bool) -> list[Decimal]:
+    unit = _unit((high - low) / count, 2)
+    unit = max(unit, Decimal(1)) if is_whole else unit
+    start = _floor(low, unit)
+    width = ((high - start) / count / unit).to_integral_value(ROUND_CEILING) * unit
+    return [edge for step in range(count) if (edge := start + step * width) <= high]
+
+
+def _equal_frequency(work: Work, finite: str, count: int) -> list[Decimal]:
+    """Each edge is the roundest number that parts the same two values as the exact quantile."""
+    steps = work.rows(f"""
+        SELECT below, value FROM (
+            SELECT value, lag(value) OVER rising AS below,
+                   (sum(copies) OVER rising - copies) * {count} // sum(copies) OVER () AS band
+            FROM (SELECT value, count(*) AS copies FROM {finite} GROUP BY value)
+            WINDOW rising AS (ORDER BY value))
+        QUALIFY band > lag(band) OVER (ORDER BY value) ORDER BY value""")
+    return [_roundest(Decimal(str(below)), Decimal(str(value))) for below, value in steps]
+
+
+def _roundest(below: Decimal, value: Decimal) -> Decimal:
+    """The number with the fewest digits that is above `below` and at most `value`."""
+    unit = _unit(max(abs(below), abs(value)), 0)
+    while (edge := _floor(value, unit)) <= below:
+        unit /= 10
+    return edge
+
+
+def _unit(number: Decimal, digits: int) -> Decimal:
+    """The place of the last of a number's first `digits` digits."""
+    return Decimal(1).scaleb(number.adjusted() - digits + 1)
+
+
+def _floor(number: Decimal, unit: Decimal) -> Decimal:
+    return (number / unit).to_integral_value(ROUND_FLOOR) * unit

@@ -1,0 +1,240 @@
+"""Reads a feed's inputs into one batch of clean rows, and shapes its table to take them."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from olapkit.errors import Mistakes, OlapError, Place
+from olapkit.layout.tables import DEPTH, PARENT, ROW, VALID_FROM, VALID_TO, picked_label, quote
+from olapkit.loading import checks, cleaning, keys
+from olapkit.loading.arrivals import Arrival
+from olapkit.loading.cleaning import Rows
+from olapkit.loading.feeds import expected_types, used_columns
+from olapkit.loading.sources import INPUT, Staged, column_key, stage
+from olapkit.loading.statements import SOURCE, among, converts, counted, listed, shown
+from olapkit.loading.store import Store, plain_table
+from olapkit.schema.model import spelling
+
+log = logging.getLogger("olapkit")
+
+_RESERVED = (SOURCE, VALID_FROM, VALID_TO, DEPTH, PARENT)
+_RESERVED_STARTS = (picked_label(""), "_load_")
+
+
+@dataclass(frozen=True, slots=True)
+class Batch:
+    """Clean rows: `select` gives the table's own columns, INPUT, and ROW as a position in it."""
+
+    arrivals: Sequence[Arrival]
+    select: str
+    staged: Staged
+    rejects: str | None
+
+    def numbered(self, rows: str, first: int) -> str:
+        """Rows of this batch with their receipts' ids, and their own ids from `first` on."""
+        ids, starts = [each.receipt.id for each in self.arrivals], [first]
+        for arrival in self.arrivals[:-1]:
+            starts.append(starts[-1] + arrival.receipt.extent)
+        return (
+            f"SELECT * REPLACE ({starts}[{INPUT} + 1] + {ROW} AS {ROW}), "
+            f"{ids}[{INPUT} + 1] AS {SOURCE} FROM ({rows})"
+        )
+
+
+@contextmanager
+def read_batch(
+    store: Store, arrivals: Sequence[Arrival], lasting: Collection[int]
+) -> Iterator[Batch]:
+    """Read, clean and check the arrivals. Only rows of the `lasting` receipts bind the types."""
+    work, feed, rules = store.work, store.feed, store.feed.loading
+    stored = _kept_columns(store) if lasting or feed.history else {}
+    derived = {column_key(each.name): each for each in rules.derived}
+    plain = {name: kind for name, kind in stored.items() if column_key(name) not in derived}
+    unsettled = store.empty_columns() if plain else set()
+    expected = expected_types(work.schema, feed)
+    log.info("Reading %s", ", ".join(each.input.name for each in arrivals[:3]))
+    with stage(
+        work.connection,
+        [each.input for each in arrivals],
+        declared={
+            name: kind
+            for name, kind in feed.columns.items()
+            if column_key(name) not in derived or cleaning.mends(derived[column_key(name)])
+        },
+        stored={name: kind for name, kind in plain.items() if name not in unsettled},
+        missing=rules.missing,
+        missing_by_column=rules.missing_by_column,
+        keep_misfits=rules.quarantine,
+        not_text=[name for name in expected if column_key(name) not in derived],
+        spellings=[*used_columns(work.schema, feed), *rules.defaults, *store.own],
+        stored_in=store.name if store.exists else None,
+        values=rules.values,
+    ) as staged:
+        for note in staged.notes:
+            log.warning("%s", note)
+        _measure(store, arrivals, staged)
+        rows = _with_all_columns(store, staged, stored, expected)
+        _fill_lacking(store, arrivals, staged, rows, stored)
+        cleaning.apply_defaults(work, feed, rows)
+        cleaning.derive(work, feed, rows, stored)
+        superseded = [each.earlier.id for each in arrivals if each.earlier]
+        select, rejects = checks.screen(store, rows, staged, superseded)
+        reshape(store, rows.types, lasting)
+        yield Batch(arrivals, select, staged, rejects)
+        for arrival in arrivals:
+            arrival.check_unchanged()
+
+
+def _kept_columns(store: Store) -> dict[str, str]:
+    """The stored columns, without derived ones that the schema no longer has."""
+    old, derived = store.work.old_feeds.get(store.feed.table), store.feed.loading.derived
+    dropped = [
+        each.name
+        for each in (old.loading.derived if old else ())
+        if not cleaning.mends(each) and not spelling((other.name for other in derived), each.name)
+    ]
+    return {name: kind for name, kind in store.own.items() if not spelling(dropped, name)}
+
+
+def _measure(store: Store, arrivals: Sequence[Arrival], staged: Staged) -> None:
+    """Record each input's columns and number of rows."""
+    ends = f"SELECT {INPUT}, max({ROW}) + 1 FROM ({staged.select}) GROUP BY ALL"
+    extents = dict(store.work.rows(ends))
+    for index, arrival in enumerate(arrivals):
+        arrival.receipt.extent = extents.get(index, 0)
+        arrival.receipt.columns = staged.columns_of(index)
+        for name in arrival.receipt.columns:
+            if name.lower() in _RESERVED or name.lower().startswith(_RESERVED_STARTS):
+                cause = f"The column name '{name}' is one that olapkit keeps for itself."
+                raise OlapError("bad-name", cause, "rename it.", Place(arrival.input.name))
+
+
+def _with_all_columns(
+    store: Store, staged: Staged, stored: Mapping[str, str], expected: Mapping[str, str]
+) -> Rows:
+    """The staged rows, with a column for each stored one that is not computed from others."""
+    computed = [each.name for each in store.feed.loading.derived if not cleaning.mends(each)]
+    types = {name: kind for name, kind in stored.items() if not spelling(computed, name)}
+    for name in types.keys() - staged.columns.keys():
+        types[name] = cleaning.declared_type(store.feed, name) or types[name]
+    for name, kind in staged.columns.items():
+        guess = store.own.get(name) or expected.get(spelling(expected, name) or "")
+        types[name] = guess or kind if name in staged.empty else kind
+    columns = ", ".join(
+        f"CAST({quote(name) if name in staged.columns else 'NULL'} AS {kind}) AS {quote(name)}"
+        for name, kind in types.items()
+    )
+    return Rows(f"SELECT {columns}, {INPUT}, {ROW} FROM ({staged.select})", types)
+
+
+def _fill_lacking(
+    store: Store, arrivals: Sequence[Arrival], staged: Staged, rows: Rows, stored: Mapping[str, str]
+) -> None:
+    """Where an input lacks a column, keep the value of the row that it updates.
+
+    Any other row would be left empty there. That is refused if the schema reads the column and the
+    table had it, since a renamed column would otherwise lower its totals without a word.
+    """
+    work, feed = store.work, store.feed
+    used = used_columns(work.schema, feed)
+    mended = [each.name for each in feed.loading.derived]
+    key = [spelling(rows.types, name) for name in feed.key]
+    for name in list(rows.types):
+        lacking = [
+            index
+            for index, each in enumerate(arrivals)
+            if name not in each.receipt.columns and each.receipt.extent
+            # An input that is only read again never had the column.
+            if not (each.earlier and each.kind != "changed")
+        ]
+        if not lacking:
+            continue
+        unfilled = among(INPUT, lacking)
+        is_patch = name in stored and key and all(each in stored for each in key)
+        if is_patch and not any(spelling(mended, each or "") for each in (name, *key)):
+            old = _stored_value(store, rows, name)
+            value = f"CASE WHEN {unfilled} THEN ({old}).value ELSE {quote(name)} END"
+            before, unfilled = rows.select, f"{unfilled} AND ({old}) IS NULL"
+            rows.select = (
+                f"SELECT * REPLACE (CAST({value} AS {rows.types[name]}) AS {quote(name)}) "
+                f"FROM ({before}) AS new"
+            )
+        else:
+            before = rows.select
+        found = work.first(f"SELECT {INPUT} FROM ({before}) AS new WHERE {unfilled} ORDER BY 1")
+        source = arrivals[found[0] if found else lacking[0]].input.name
+        if spelling(feed.loading.defaults, name):
+            continue
+        if found and name in stored and spelling(used, name):
+            cause = f"It has no column '{name}', which '{feed.name}' has and the schema uses."
+            fix = f"restore the column, or accept its absence with 'defaults: {{{name}: null}}'."
+            raise OlapError("missing-column", cause, fix, Place(source))
+        outcome = "its new rows are empty there" if found else "the stored values stay"
+        log.warning("%s has no column '%s': %s.", source, name, outcome)
+
+
+def _stored_value(store: Store, rows: Rows, name: str) -> str:
+    """A subquery for a column of the stored row with the key of the row `new`, as a struct."""
+    tests = [
+        keys.equal(f"old.{quote(each)}", store.own[each], f"new.{quote(each)}", rows.types[each])
+        for each in store.spelled(store.feed.key)
+    ]
+    old = store.work.old_feeds.get(store.feed.table)
+    if old and old.history:
+        tests.append(f"old.{VALID_TO} = 'infinity'")
+    return (
+        f"SELECT any_value({{'value': CAST(old.{quote(name)} AS {rows.types[name]})}}) "
+        f"FROM {store.name} AS old WHERE {' AND '.join(tests)}"
+    )
+
+
+def reshape(store: Store, incoming: Mapping[str, str] | None, lasting: Collection[int]) -> None:
+    """Bring the table's columns in line with the schema, and with those of incoming rows."""
+    work, feed = store.work, store.feed
+    types = dict(incoming or _kept_columns(store))
+    mended = [each.name for each in feed.loading.derived if cleaning.mends(each)]
+    if incoming is None:
+        for name in (name for name in types if not spelling(mended, name)):
+            types[name] = cleaning.declared_type(feed, name) or types[name]
+    values: dict[str, str] = {}
+    if store.exists and (lasting or feed.history or incoming is None):
+        values = cleaning.revise(work, feed, store.own, types)
+        types |= incoming or {}
+    _check_names(store, types)
+    for name in sorted(types.keys() & store.own.keys()):
+        if types[name] != store.own[name] and cleaning.declared_type(feed, name):
+            _check_conversion(store, name, types[name], lasting)
+    store.reshape({name: types[name] for name in (*store.own, *types) if name in types}, values)
+
+
+def _check_names(store: Store, types: Mapping[str, str]) -> None:
+    feed, rules = store.feed, store.feed.loading
+    own, mistakes = plain_table(feed.name, types), Mistakes()
+    names = [*feed.key, *feed.columns, *rules.missing_by_column, *rules.values]
+    if feed.history:
+        names += [*feed.history.track, *filter(None, [feed.history.effective])]
+    known = {column_key(name) for name in types}
+    for name in names:
+        if column_key(name) not in known:
+            with mistakes.collect(feed.place):
+                own.require(name)
+    mistakes.raise_any()
+
+
+def _check_conversion(store: Store, name: str, new_type: str, lasting: Collection[int]) -> None:
+    """Refuse a newly declared type that would change a value which cannot be read again."""
+    column = listed([name])
+    is_lost = f"{among(SOURCE, lasting)} AND NOT {converts(column, store.own[name], new_type)}"
+    ((count, example),) = store.work.rows(
+        f"SELECT count(*), min(CAST({column} AS TEXT)) FROM {store.name} WHERE {is_lost}"
+    )
+    if count and not store.work.drop:
+        cause = (
+            f"As {new_type}, '{store.feed.name}.{name}' would lose "
+            f"{counted(count, 'stored value')}, such as {shown(example)}."
+        )
+        fix = "declare a type that holds them, or pass --drop to round or empty them."
+        raise OlapError("data-loss", cause, fix, store.feed.place)

@@ -1,0 +1,233 @@
+"""Checks new rows one by one. A failing row stops the load, or goes to quarantine."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Collection, Iterator, Sequence
+
+from olapkit.errors import Mistakes, OlapError, suggest
+from olapkit.layout.tables import ROW, quote
+from olapkit.loading import keys
+from olapkit.loading.arrivals import Arrival
+from olapkit.loading.cleaning import Fault, Rows, misfit, row_expression
+from olapkit.loading.feeds import Feed
+from olapkit.loading.ledger import QUARANTINE
+from olapkit.loading.sources import INPUT, Staged
+from olapkit.loading.statements import (
+    SOURCE,
+    TEXT,
+    alike,
+    among,
+    counted,
+    is_number,
+    listed,
+    literal,
+    shown,
+)
+from olapkit.loading.store import Store
+from olapkit.loading.work import Work
+from olapkit.schema.cleaning import Check
+from olapkit.schema.model import Schema, Table, find
+from olapkit.storage.engine import explained
+
+log = logging.getLogger("olapkit")
+
+_NEW = "_load_new"
+
+
+def referenced(schema: Schema, check: Check) -> tuple[Table, str]:
+    """The table and column that `references` names. A table alone stands for its key."""
+    name, _, column = (check.references or "").partition(".")
+    table = find(schema.tables, name)
+    if table is None:
+        fix = suggest(name, schema.tables, "tables")
+        raise OlapError("unknown-table", f"There is no table '{name}'.", fix, check.place)
+    if not table.sources or (not column and len(table.key) != 1):
+        cause = f"'references' needs one column of a table with a source, and '{name}' is not that."
+        raise OlapError("bad-value", cause, "write 'references: TABLE.COLUMN'.", check.place)
+    return table, column or f"{table.name}.{table.key[0]}"
+
+
+def screen(
+    store: Store, rows: Rows, staged: Staged, superseded: Collection[int]
+) -> tuple[str, str | None]:
+    """A SELECT of the rows that pass and, if some are bound for quarantine, a table of those.
+
+    The rows of the `superseded` receipts are being read again, so they make no value a repeat.
+    """
+    work, feed = store.work, store.feed
+    faults, mistakes = list(rows.faults), Mistakes()
+    for text in feed.key:
+        with mistakes.collect(feed.place):
+            name = rows.name(feed, text)
+            faults.append(Fault(f"{quote(name)} IS NULL", name, "NULL", "cannot be a key"))
+    for check in feed.loading.checks:
+        with mistakes.collect(check.place):
+            faults += _faults(store, rows, check, superseded)
+    mistakes.raise_any()
+    select = f"SELECT {listed([*rows.types, INPUT, ROW])} FROM ({rows.select}) AS {_NEW}"
+    rejects = [staged.misfits] if staged.misfits else []
+    if faults:
+        failures = work.temporary(_failures(rows, faults, with_records=feed.loading.quarantine))
+        if first := work.first(f"FROM {failures} ORDER BY {INPUT}, {ROW}"):
+            if not feed.loading.quarantine:
+                raise _failure(staged, first, work.value(f"SELECT count(*) FROM {failures}"))
+            select += f" ANTI JOIN {failures} USING ({INPUT}, {ROW})"
+            rejects.append(f"FROM {failures}")
+    return select, work.temporary(" UNION ALL ".join(rejects)) if rejects else None
+
+
+def _failures(rows: Rows, faults: Sequence[Fault], with_records: bool) -> str:
+    """A SELECT of each failing row with its first fault, in the shape of `Staged.misfits`."""
+
+    def each(results: Iterator[str]) -> str:
+        whens = (f"WHEN {number} THEN {result}" for number, result in enumerate(results))
+        return f"CASE _load_fault {' '.join(whens)} END"
+
+    first = " ".join(f"WHEN {fault.condition} THEN {n}" for n, fault in enumerate(faults))
+    pairs = ", ".join(f"{literal(name)}: CAST({quote(name)} AS TEXT)" for name in rows.types)
+    return f"""
+        SELECT {INPUT}, {ROW}, {each(literal(fault.column) for fault in faults)} AS "column",
+               {each(f"CAST({fault.value} AS TEXT)" for fault in faults)} AS value,
+               {each(literal(fault.reason) for fault in faults)} AS reason,
+               CAST({f"to_json({{{pairs}}})" if with_records else "NULL"} AS TEXT) AS record
+        FROM (SELECT *, CASE {first} END AS _load_fault FROM ({rows.select}) AS {_NEW})
+        WHERE _load_fault IS NOT NULL"""
+
+
+def _failure(staged: Staged, first: tuple[int, int, str, str, str, None], count: int) -> OlapError:
+    index, row, column, value, reason, _ = first
+    holds = "is empty" if value is None else f"has {shown(value)}"
+    cause = f"Column '{column}' {holds}, which {reason}."
+    if count > 1:
+        cause += f" In all, {counted(count)} fail."
+    fix = "correct the row or the rule, or set such rows aside with 'on_error: quarantine'."
+    return OlapError("failed-check", cause, fix, staged.place(index, row))
+
+
+def _faults(store: Store, rows: Rows, check: Check, superseded: Collection[int]) -> Iterator[Fault]:
+    work, feed = store.work, store.feed
+    if check.condition:
+        sql = row_expression(work, check.condition, rows.select, rows.types, feed.name)
+        if list(work.types(f"SELECT {sql} FROM ({rows.select})").values()) != ["BOOLEAN"]:
+            cause = f"The check '{check.condition}' is not a condition."
+            raise OlapError("bad-expression", cause, "write, say, 'price > 0' or {min: 0}.")
+        used = [name for name in rows.types if quote(name) in sql]
+        value = f"concat_ws(', ', {listed(used) or 'NULL'})"
+        reason = f"fails the check '{check.name}': {check.condition}"
+        yield Fault(f"TRY({sql} IS NOT FALSE) IS NOT TRUE", ", ".join(used), value, reason)
+        return
+    name = rows.name(feed, check.name)
+    column, kind = f"{_NEW}.{quote(name)}", rows.types[name]
+
+    def fault(condition: str, reason: str) -> Fault:
+        return Fault(condition, name, quote(name), reason)
+
+    if check.required:
+        yield fault(f"{column} IS NULL", "it may not be")
+    if check.low is not None:
+        yield fault(f"{column} < {_value(work, name, kind, check.low)}", f"is below {check.low}")
+    if check.high is not None:
+        yield fault(f"{column} > {_value(work, name, kind, check.high)}", f"is above {check.high}")
+    if check.choices:
+        choices = ", ".join(_value(work, name, kind, each) for each in check.choices)
+        yield fault(f"{column} NOT IN ({choices})", f"is not one of {', '.join(check.choices)}")
+    if check.pattern is not None:
+        with explained("In 'pattern': ", "write a regular expression in RE2's syntax."):
+            work.value(f"SELECT regexp_full_match('', {literal(check.pattern)})")
+        matches = f"regexp_full_match(CAST({column} AS TEXT), {literal(check.pattern)})"
+        yield fault(f"NOT {matches}", f"does not match {check.pattern}")
+    if check.references:
+        is_known = _is_known(store, rows, check, column, kind)
+        yield fault(f"{column} IS NOT NULL AND NOT {is_known}", f"is not in '{check.references}'")
+    if check.unique:
+        is_repeat = _is_repeat(store, rows, name, superseded)
+        yield fault(f"{column} IS NOT NULL AND ({is_repeat})", "another row has too")
+
+
+def _value(work: Work, name: str, column_type: str, text: str) -> str:
+    """The schema's text as a value to compare a column with, without rounding it."""
+    if is_number(column_type) and work.value(
+        f"SELECT isfinite(TRY_CAST({literal(text)} AS DOUBLE))"
+    ):
+        return f"({text})"
+    if work.value(f"SELECT TRY_CAST({literal(text)} AS {column_type}) IS NULL"):
+        raise misfit(name, text, column_type, None)
+    return literal(text) if column_type == TEXT else f"CAST({literal(text)} AS {column_type})"
+
+
+def _is_known(store: Store, rows: Rows, check: Check, column: str, column_type: str) -> str:
+    table, text = referenced(store.work.schema, check)
+    targets = []
+    if table.name == store.feed.table:  # as a tree refers to itself
+        name = rows.name(store.feed, text)
+        targets.append((f"({rows.select})", name, rows.types[name]))
+    if table.name in store.work.tables:
+        found = store.work.tables[table.name].require(text)
+        targets.append((quote(table.name), found.name, found.type))
+    tests = (
+        f"EXISTS (FROM {relation} AS known WHERE "
+        f"{keys.equal(f'known.{quote(name)}', kind, column, column_type)})"
+        for relation, name, kind in targets
+    )
+    return f"({' OR '.join(tests)})"
+
+
+def _is_repeat(store: Store, rows: Rows, name: str, superseded: Collection[int]) -> str:
+    column, place = quote(name), f"{_NEW}.{INPUT}, {_NEW}.{ROW}"
+    key = [rows.name(store.feed, text) for text in store.feed.key]
+    member = f"({listed(key, _NEW)})" if store.feed.history else f"({place})"
+    holder = f"first({member}) OVER (PARTITION BY {_NEW}.{column} ORDER BY {place})"
+    condition = f"{member} IS DISTINCT FROM {holder}"
+    if name in store.own:
+        same = keys.equal(f"old.{column}", store.own[name], f"{_NEW}.{column}", rows.types[name])
+        is_other = f"NOT {among(f'old.{SOURCE}', superseded)}"
+        if key and all(each in store.own for each in key):
+            is_other += f" AND NOT ({alike(key, 'old', _NEW)})"
+        condition += f" OR EXISTS (FROM {store.name} AS old WHERE {same} AND {is_other})"
+    return condition
+
+
+def check_unique_columns(store: Store) -> None:
+    """Refuse a repeat that no single new row is to blame for, as among rows loaded before."""
+    feed = store.feed
+    member = f"({listed(store.spelled(feed.key))})" if feed.history else ROW
+    for check in (each for each in feed.loading.checks if each.unique):
+        column = listed(store.spelled([check.name]))
+        if found := store.work.first(
+            f"SELECT {column} FROM {store.name} WHERE {column} IS NOT NULL "
+            f"GROUP BY ALL HAVING count(DISTINCT {member}) > 1 ORDER BY ALL"
+        ):
+            cause = f"'{feed.name}' would have {shown(*found)} twice in '{check.name}'."
+            fix = "correct the rows, or remove 'unique'."
+            raise OlapError("failed-check", cause, fix, check.place)
+
+
+def set_aside(
+    work: Work, feed: Feed, arrivals: Sequence[Arrival], staged: Staged, rejects: str | None
+) -> None:
+    """Make the quarantine hold what failed in these inputs, and no longer what has been mended."""
+    if not rejects and not work.first(f"FROM {QUARANTINE}"):
+        return
+    for index, arrival in enumerate(arrivals):
+        receipt = arrival.receipt
+        held = f"FROM {QUARANTINE} WHERE {SOURCE} = {receipt.id}"
+        failed = (
+            work.rows(f"FROM {rejects} WHERE {INPUT} = {index} ORDER BY {ROW}") if rejects else []
+        )
+        known = {record for (record,) in work.rows(f"SELECT record {held}")}
+        news = [row for row in failed if row[-1] not in known]
+        if not arrival.is_partial:
+            work.run(f"DELETE {held}")
+        if entries := news if arrival.is_partial else failed:
+            lines = [staged.place(index, row[1]).line for row in entries]
+            details = [list(column) for column in zip(*entries, strict=True)][2:]
+            work.connection.execute(
+                f"INSERT INTO {QUARANTINE} SELECT ?, ?, {'unnest(?), ' * 5} ?",
+                [feed.name, receipt.name, lines, *details, receipt.id],
+            )
+        if news:
+            work.ledger.tally(feed.name, receipt.name).rejected += len(news)
+            log.warning(
+                "%s: %s of %s went to quarantine.", feed.name, counted(len(news)), receipt.name
+            )

@@ -1,0 +1,251 @@
+"""Applies a table's defaults and derived columns to new rows, and changed rules to stored ones."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+
+from sqlglot import exp
+
+from olapkit.errors import Mistakes, OlapError, Place
+from olapkit.layout.levels import bind
+from olapkit.layout.tables import quote
+from olapkit.loading.feeds import Feed, mentions
+from olapkit.loading.sources import column_key, wider
+from olapkit.loading.statements import TEXT, converts, literal, shown
+from olapkit.loading.store import plain_table
+from olapkit.loading.work import Work
+from olapkit.schema import expressions
+from olapkit.schema.cleaning import Derived, Loading
+from olapkit.schema.model import spelling
+from olapkit.schema.sources import Source
+from olapkit.storage.engine import explained
+
+_ADDRESS = ("path", "url", "table", "query", "watermark", "sql", "place")
+
+
+@dataclass(frozen=True, slots=True)
+class Fault:
+    """A row fails where `condition` holds, because the `value` of `column` has this `reason`."""
+
+    condition: str
+    column: str
+    value: str
+    reason: str
+
+
+@dataclass(slots=True)
+class Rows:
+    """A SELECT whose own columns have `types`, and what can be wrong with a row of it."""
+
+    select: str
+    types: dict[str, str]
+    faults: list[Fault] = field(default_factory=list)
+
+    def set(self, name: str, value: str, column_type: str) -> None:
+        """Add or replace a column."""
+        column = f"CAST({value} AS {column_type}) AS {quote(name)}"
+        columns = f"* REPLACE ({column})" if name in self.types else f"*, {column}"
+        self.select = f"SELECT {columns} FROM ({self.select})"
+        self.types[name] = column_type
+
+    def name(self, feed: Feed, text: str) -> str:
+        """The column that a cleaning rule names."""
+        return plain_table(feed.name, self.types).require(text).name
+
+
+def reading_rules(feed: Feed, source: Source) -> str:
+    """A digest of the settings that decide which rows a source's content becomes."""
+    rules = feed.loading
+    settings = {each.name: getattr(source, each.name) for each in fields(source)}
+    settings = {name: value for name, value in settings.items() if name not in _ADDRESS}
+    settings |= {
+        "columns": dict(feed.columns),
+        "cleaning": [rules.missing, rules.missing_by_column, rules.values, rules.defaults],
+        "mended": [(each.name, each.sql) for each in rules.derived if mends(each)],
+        "checks": [*rules.checks, *(each.sql for each in rules.derived if rules.quarantine)],
+        "quarantine": rules.quarantine,
+    }
+    stated = {name: value for name, value in settings.items() if value not in (None, ())}
+    return hashlib.sha256(repr(stated).encode()).hexdigest()[:16]
+
+
+def mends(derived: Derived) -> bool:
+    """Whether a derived column takes the place of the source's column of its name."""
+    return spelling(mentions(derived.sql), derived.name) is not None
+
+
+def row_expression(work: Work, text: str, rows: str, types: Mapping[str, str], owner: str) -> str:
+    """A user's expression over one row of the SELECT `rows`, as SQL that is known to bind."""
+    return check_row_expression(work, text, bind(text, plain_table(owner, types)), rows)
+
+
+def check_row_expression(work: Work, text: str, tree: exp.Expr, rows: str) -> str:
+    """The SQL of `tree`, which is what `text` says, if it is a lasting value of one row."""
+    if expressions.is_volatile(tree):
+        cause = f"'{text}' can change while the data stays the same."
+        raise OlapError("volatile-expression", cause, "use only the row's columns and constants.")
+    if tree.find(exp.AggFunc):
+        cause = f"'{text}' is an aggregate, but it must be a value of one row."
+        raise OlapError(
+            "bad-expression", cause, "make it a measure, or compute it in a SQL source."
+        )
+    sql = f"({expressions.to_sql(tree)})"
+    with explained(f"In '{text}': ", "use the columns of one row, and check their types."):
+        work.types(f"SELECT 1 FROM ({rows}) WHERE {sql} IS NULL")
+    return sql
+
+
+def apply_defaults(work: Work, feed: Feed, rows: Rows) -> None:
+    for text, default in feed.loading.defaults.items():
+        name = rows.name(feed, text)
+        if default is not None:
+            kind = _holding(work, feed, name, rows.types[name], default)
+            value = f"coalesce(CAST({quote(name)} AS {kind}), CAST({literal(default)} AS {kind}))"
+            rows.set(name, value, kind)
+
+
+def derive(work: Work, feed: Feed, rows: Rows, stored: Mapping[str, str]) -> None:
+    """Compute the derived columns of new rows. `stored` has the types that they had so far."""
+    mistakes = Mistakes()
+    for index, derived in enumerate(feed.loading.derived):
+        with mistakes.collect(derived.place):
+            if spelling(rows.types, derived.name) and not mends(derived):
+                cause = f"The source already has a column '{derived.name}'."
+                raise OlapError("repeated-key", cause, "give the derived column another name.")
+            name, sql, own_type, kind = _derivation(work, feed, derived, rows, stored)
+            failed, inputs = f"_load_failed_{index}", f"_load_inputs_{index}"
+            fits = (
+                f"({sql} IS NULL) IS NOT NULL"
+                if kind == own_type
+                else converts(sql, own_type, kind)
+            )
+            used = [quote(each) for each in rows.types if spelling(mentions(derived.sql), each)]
+            rows.select = (
+                f"SELECT *, TRY({fits}) IS NOT TRUE AS {failed}, "
+                f"concat_ws(', ', {', '.join(used) or 'NULL'}) AS {inputs} FROM ({rows.select})"
+            )
+            rows.set(name, f"TRY(CAST({sql} AS {kind}))", kind)
+            reason = f"does not let '{derived.sql}' be computed as {kind}"
+            rows.faults.append(Fault(failed, name, inputs, reason))
+    mistakes.raise_any()
+
+
+def _derivation(
+    work: Work, feed: Feed, derived: Derived, rows: Rows, stored: Mapping[str, str]
+) -> tuple[str, str, str, str]:
+    """A derived column's name, its SQL, the type of that, and the type to store."""
+    name = spelling([*rows.types, *stored], derived.name) or derived.name
+    sql = row_expression(work, derived.sql, rows.select, rows.types, feed.name)
+    (own_type,) = work.types(f"SELECT {sql} FROM ({rows.select})").values()
+    if not mends(derived) and (declared := declared_type(feed, name)):
+        return name, sql, own_type, declared
+    old = work.old_feeds.get(feed.table)
+    if name in stored and (mends(derived) or (old and derived in old.loading.derived)):
+        return name, sql, own_type, wider(stored[name], own_type)
+    return name, sql, own_type, own_type
+
+
+def declared_type(feed: Feed, column: str) -> str | None:
+    declared = {column_key(name): kind for name, kind in feed.columns.items()}
+    return declared.get(column_key(column))
+
+
+def revise(
+    work: Work, feed: Feed, stored: Mapping[str, str], types: dict[str, str]
+) -> dict[str, str]:
+    """New values for the stored columns, so that old rows follow rules that came after them.
+
+    `types` has the columns that the table is to have, and gains those that the rules add or widen.
+    """
+    old = work.old_feeds[feed.table].loading if feed.table in work.old_feeds else Loading()
+    values: dict[str, str] = {}
+    own = plain_table(feed.name, types)
+    for name in types.keys() & stored.keys():
+        was = _replacements(old, name)
+        cases = []
+        for text, target in _replacements(feed.loading, name).items():
+            if text not in was and work.value(
+                f"SELECT {converts(literal(text), TEXT, stored[name])}"
+            ):
+                types[name] = _holding(work, feed, name, types[name], target)
+                cases.append((literal(text), literal(target)))
+        if whens := " ".join(
+            f"WHEN TRY_CAST({text} AS {types[name]}) THEN CAST({target} AS {types[name]})"
+            for text, target in cases
+        ):
+            values[name] = f"CASE {quote(name)} {whens} ELSE {quote(name)} END"
+    for text, default in feed.loading.defaults.items():
+        name = own.require(text).name
+        if default is not None and (
+            name in values or name not in stored or not old.defaults.get(text)
+        ):
+            kind = types[name] = _holding(work, feed, name, types[name], default)
+            value = values.get(name, quote(name))
+            values[name] = f"coalesce({value}, CAST({literal(default)} AS {kind}))"
+    _rederive(work, feed, old, stored, types, values)
+    return values
+
+
+def _rederive(
+    work: Work,
+    feed: Feed,
+    old: Loading,
+    stored: Mapping[str, str],
+    types: dict[str, str],
+    values: dict[str, str],
+) -> None:
+    mistakes = Mistakes()
+    for derived in feed.loading.derived:
+        is_new = derived not in old.derived
+        inputs = [each for each in types if spelling(mentions(derived.sql), each)]
+        is_stale = any(each in values or types[each] != stored.get(each) for each in inputs)
+        was_derived = spelling((each.name for each in old.derived), derived.name)
+        with mistakes.collect(derived.place):
+            if mends(derived):
+                if was_derived or not spelling(stored, derived.name):
+                    continue  # the source's value is gone, and only reading it again can mend it
+                nothing = _no_rows(stored)
+            elif spelling(stored, derived.name) and not was_derived:
+                cause = f"'{feed.name}' already has a column '{derived.name}'."
+                raise OlapError("repeated-key", cause, "give the derived column another name.")
+            elif is_new or is_stale:
+                nothing = _no_rows(types)
+            else:
+                continue
+            name, sql, _, kind = _derivation(work, feed, derived, nothing, stored)
+            values[name], types[name] = sql, kind
+    mistakes.raise_any()
+
+
+def _no_rows(types: Mapping[str, str]) -> Rows:
+    columns = ", ".join(f"CAST(NULL AS {kind}) AS {quote(name)}" for name, kind in types.items())
+    return Rows(f"SELECT {columns}", dict(types))
+
+
+def _replacements(rules: Loading, column: str) -> dict[str, str | None]:
+    """What a column's missing-value codes and its value map make of each text."""
+    found: dict[str, str | None] = dict.fromkeys(rules.missing)
+    for name, codes in rules.missing_by_column.items():
+        found |= dict.fromkeys(codes if column_key(name) == column_key(column) else ())
+    for name, replacements in rules.values.items():
+        found |= replacements if column_key(name) == column_key(column) else {}
+    return found
+
+
+def _holding(work: Work, feed: Feed, name: str, column_type: str, text: str | None) -> str:
+    """A column's type, widened if need be for a value that the schema gives it."""
+    if work.value(f"SELECT {converts(literal(text), TEXT, column_type)}"):
+        return column_type
+    if declared_type(feed, name):
+        raise misfit(name, text, column_type, feed.place)
+    number = re.fullmatch(r"-?\d{1,9}\.(\d{1,9})", text or "")
+    return wider(column_type, f"DECIMAL(18,{len(number[1])})" if number else TEXT)
+
+
+def misfit(column: str, text: str | None, column_type: str, place: Place | None) -> OlapError:
+    cause = f"The schema gives '{column}' the value {shown(text)}, but its type is {column_type}."
+    fix = "write a value of that type (a date as 2025-01-31), or declare another type."
+    return OlapError("bad-value", cause, fix, place)

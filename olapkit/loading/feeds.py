@@ -1,0 +1,153 @@
+"""The tables that hold rows of their own: dimensions, facts, and their joins and bridges."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+
+from sqlglot import exp
+
+from olapkit.errors import OlapError, Place
+from olapkit.layout.tables import part_table
+from olapkit.schema import expressions
+from olapkit.schema.cleaning import History, Loading
+from olapkit.schema.model import Bridge, Dimension, Fact, Join, Level, Role, Schema, Table
+from olapkit.schema.sources import Source
+
+_ARITHMETIC = (exp.Sum, exp.Avg, exp.Mul, exp.Div, exp.Add, exp.Sub, exp.Neg)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Feed:
+    """A stored `table`, which users call `name`, and how it gets its rows."""
+
+    name: str
+    table: str
+    owner: Table
+    sources: tuple[Source, ...]
+    key: tuple[str, ...]
+    columns: Mapping[str, str]
+    loading: Loading
+    place: Place | None
+    joins: tuple[Join, ...] = ()
+    history: History | None = None
+    bridge: Bridge | None = None
+
+    @property
+    def is_part(self) -> bool:
+        return self.table != self.owner.name
+
+    @property
+    def is_computed(self) -> bool:
+        """Whether other tables determine all of its rows, so that dropping it loses nothing."""
+        return all(source.sql for source in self.sources) and not self.history
+
+
+def feeds_of(schema: Schema, table: Table) -> list[Feed]:
+    """The feeds of a dimension or fact. Its own comes last, as it needs the others."""
+    parts: list[tuple[str, Join | Bridge, tuple[str, ...], Place | None]] = [
+        (join.name, join, join.key, join.place) for join in table.joins
+    ]
+    for role in table.roles.values() if isinstance(table, Fact) else ():
+        if role.bridge:
+            pair = (*role.bridge.key, *bridge_members(schema, role))
+            parts.append((role.name, role.bridge, pair, role.place))
+    feeds = [
+        Feed(
+            name=f"{table.name}.{name}",
+            table=part_table(table.name, name),
+            owner=table,
+            sources=part.sources,
+            key=key,
+            columns=part.columns,
+            loading=part.loading,
+            place=place,
+            bridge=part if isinstance(part, Bridge) else None,
+        )
+        for name, part, key, place in parts
+    ]
+    own = Feed(
+        name=table.name,
+        table=table.name,
+        owner=table,
+        sources=table.sources,
+        key=table.key,
+        columns=table.columns,
+        loading=table.loading,
+        place=table.place,
+        joins=table.joins,
+        history=table.history if isinstance(table, Dimension) else None,
+    )
+    return [*feeds, own]
+
+
+def all_feeds(schema: Schema) -> dict[str, Feed]:
+    """Every feed, by its table's name."""
+    tables = schema.tables.values()
+    return {feed.table: feed for table in tables for feed in feeds_of(schema, table)}
+
+
+def bridge_members(schema: Schema, role: Role) -> tuple[str, ...]:
+    """The columns of a role's bridge that hold the dimension's key."""
+    assert role.bridge
+    return role.bridge.member or schema.dimensions[role.dimension].key
+
+
+def referrers(schema: Schema, dimension: str) -> Iterator[tuple[Fact, Role]]:
+    """Each role of a dimension, with its fact."""
+    for fact in schema.facts.values():
+        yield from ((fact, role) for role in fact.roles.values() if role.dimension == dimension)
+
+
+def level_texts(level: Level) -> list[str]:
+    return [text for text in (level.column, level.key, level.sort) if text]
+
+
+def mentions(*texts: str) -> list[str]:
+    """What may be the names of columns in `texts`, each a bare name or an expression."""
+    names = list(texts)
+    for text in texts:
+        with suppress(OlapError):
+            names += [column.name for column in expressions.parse(text).find_all(exp.Column)]
+    return list(dict.fromkeys(names))
+
+
+def used_columns(schema: Schema, feed: Feed) -> list[str]:
+    """The names by which the schema may be reading a feed's columns."""
+    owner, rules = feed.owner, feed.loading
+    tables = [owner]
+    texts = [*feed.key, *(each.sql for each in rules.derived)]
+    texts += [check.condition or check.name for check in rules.checks]
+    if isinstance(owner, Fact):
+        texts += [measure.sql for measure in owner.measures.values()]
+        texts += [name for role in owner.roles.values() for name in role.via]
+        dimensions = (schema.dimensions[role.dimension] for role in owner.roles.values())
+        tables += [dimension for dimension in dimensions if dimension.is_sourceless]
+    for table in tables:
+        texts += [text for level in table.levels.values() for text in level_texts(level)]
+        texts += [name for join in table.joins for name in join.via]
+    parent = owner.parent if isinstance(owner, Dimension) else None
+    others = (parent, feed.history and feed.history.effective, feed.bridge and feed.bridge.weight)
+    return mentions(*texts, *(name for name in others if name))
+
+
+def expected_types(schema: Schema, feed: Feed) -> dict[str, str]:
+    """The columns whose use shows that they are not text, with a type to have while empty."""
+    owner = feed.owner
+    expected = {level.column: "BIGINT" for level in owner.levels.values() if level.bands}
+    if feed.history and feed.history.effective:
+        expected[feed.history.effective] = "DATE"
+    if feed.bridge:
+        return {feed.bridge.weight: "BIGINT"} if feed.bridge.weight else {}
+    if isinstance(owner, Fact):
+        for measure in owner.measures.values():
+            for column in expressions.parse(measure.sql).find_all(exp.Column):
+                is_own = column.find_ancestor(exp.AggFunc) and column.table not in owner.roles
+                if is_own and isinstance(column.parent, _ARITHMETIC):
+                    expected[column.name] = "BIGINT"
+        for role in owner.roles.values():
+            dimension = schema.dimensions[role.dimension]
+            if dimension.is_generated and not role.level and not role.bridge:
+                expected[role.via[0]] = "TIMESTAMP" if dimension.clock else "DATE"
+    return expected

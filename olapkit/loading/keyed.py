@@ -1,0 +1,190 @@
+"""Adds to a table with a key: a row takes the place of the stored one with its key."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+
+from olapkit.errors import OlapError
+from olapkit.layout.tables import ROW, VALID_FROM, VALID_TO, quote
+from olapkit.loading import versions
+from olapkit.loading.batches import Batch
+from olapkit.loading.ledger import Receipt
+from olapkit.loading.receipts import remove_rows, row_counts
+from olapkit.loading.sources import INPUT
+from olapkit.loading.statements import SOURCE, alike, among, counted, listed, shown
+from olapkit.loading.store import Store
+
+log = logging.getLogger("olapkit")
+
+_FRESH, _WAS, _DIFFERS = "_load_fresh", "_load_was", "_load_differs"
+
+
+def upsert(store: Store, batch: Batch, doomed: list[Receipt]) -> None:
+    """Write a batch. Rows that its sources no longer have stay, unless they join `doomed`."""
+    work, first = store.work, store.next_row()
+    _check_duplicates(store, batch)
+    if _has_new_key(store):
+        for arrival in (each for each in batch.arrivals if each.earlier and each.is_renewed):
+            remove_rows(store, arrival.earlier or arrival.receipt)
+    check_stored_keys(store)
+    starts = [-1 if each.kind in ("new", "changed") else each.start for each in batch.arrivals]
+    earlier = [each.earlier and replace(each.earlier) for each in batch.arrivals]
+    for arrival in batch.arrivals:
+        if arrival.earlier:
+            arrival.settle()
+        else:
+            work.ledger.file(arrival.receipt)
+    log.info("Writing %s", store.feed.name)
+    if not store.stored.rows and not any(each.reread for each in batch.arrivals):
+        rows = (
+            f"FROM ({batch.select}) WHERE {ROW} >= {starts}[{INPUT} + 1]"
+            if any(earlier)
+            else batch.select
+        )
+        store.insert(versions.dated(store, batch.numbered(rows, first)))
+        added = row_counts(store)
+        for receipt in (each.receipt for each in batch.arrivals):
+            work.ledger.tally(store.feed.name, receipt.name).added += added.get(receipt.id, 0)
+        return
+    flagged = f"SELECT *, {ROW} >= {starts}[{INPUT} + 1] AS {_FRESH} FROM ({batch.select})"
+    matched = _match(store, batch, batch.numbered(flagged, first), doomed)
+    _release(store, batch, matched, earlier, doomed)
+    _write(store, batch, matched)
+
+
+def _match(store: Store, batch: Batch, rows: str, doomed: Sequence[Receipt]) -> str:
+    """A table of the rows to write, each with the id and the source of the row that it meets.
+
+    A row that was read before is written again only over itself, never over a later correction.
+    """
+    arrivals, identity = batch.arrivals, versions.identity(store)
+    reread = [index for index, each in enumerate(arrivals) if each.reread]
+    leaving = [each.id for each in (*doomed, *(a.receipt for a in arrivals if a.replaces))]
+    is_own = f"coalesce(old.{SOURCE} = new.{SOURCE} OR {among(f'old.{SOURCE}', leaving)}, true)"
+    select = f"""
+        SELECT new.* REPLACE (coalesce(old.{ROW}, new.{ROW}) AS {ROW}), old.{SOURCE} AS {_WAS},
+               NOT ({alike(store.own, "old", "new")}) OR old.{ROW} IS NULL AS {_DIFFERS}
+        FROM ({versions.dated(store, rows, _FRESH)}) AS new
+        LEFT JOIN {store.name} AS old ON {alike(identity, "old", "new")}
+        WHERE {_FRESH} OR ({among(INPUT, reread)} AND {is_own})"""
+    if reread:
+        select += f"""
+            QUALIFY 1 = row_number() OVER (
+                PARTITION BY {listed(identity, "new")} ORDER BY {_FRESH} DESC, new.{SOURCE} DESC)"""
+    return store.work.temporary(select)
+
+
+def _release(
+    store: Store,
+    batch: Batch,
+    matched: str,
+    earlier: Sequence[Receipt | None],
+    doomed: list[Receipt],
+) -> None:
+    """Deal with the stored rows that their source no longer has.
+
+    Those that stay get a receipt of their own, so that a current receipt always stands for rows
+    that its source can give again.
+    """
+    work, feed = store.work, store.feed
+    is_orphan = f"old.{ROW} NOT IN (SELECT {ROW} FROM {matched})"
+    for index, (arrival, before) in enumerate(zip(batch.arrivals, earlier, strict=True)):
+        if feed.bridge and (arrival.kind == "changed" or (feed.bridge.weight and not before)):
+            # These list all the members of each key that they have.
+            same = alike(store.spelled(feed.bridge.key), "old", "new")
+            is_listed = f"EXISTS (FROM {matched} AS new WHERE {INPUT} = {index} AND {same})"
+            for receipt in (
+                work.ledger.receipts(feed.table) if feed.bridge.weight else [arrival.receipt]
+            ):
+                remove_rows(store, receipt, f"{is_orphan} AND {is_listed}")
+        if not before or arrival.is_partial or not (arrival.kind == "changed" or arrival.reread):
+            continue
+        orphans = f"old.{SOURCE} = {before.id} AND {is_orphan}"
+        if arrival.is_renewed and not feed.history:
+            remove_rows(store, before, is_orphan)
+        elif work.first(f"FROM {store.name} AS old WHERE {orphans}"):
+            kept = work.ledger.file(replace(before, state="kept", digest=None, stamp=""))
+            count = work.run(f"UPDATE {store.name} AS old SET {SOURCE} = {kept.id} WHERE {orphans}")
+            if arrival.replaces:
+                doomed.append(kept)
+            elif not feed.history:
+                log.warning(
+                    "%s: kept %s that %s no longer has.", feed.name, counted(count), kept.name
+                )
+
+
+def _write(store: Store, batch: Batch, matched: str) -> None:
+    work = store.work
+    work.run(f"""
+        UPDATE {store.name} AS old SET {SOURCE} = new.{SOURCE} FROM {matched} AS new
+        WHERE old.{ROW} = new.{ROW} AND {_WAS} <> new.{SOURCE} AND NOT {_DIFFERS}""")
+    changes = f"FROM {matched} WHERE {_DIFFERS}"
+    counts = work.rows(f"SELECT {INPUT}, count(*), count({_WAS}) {changes} GROUP BY ALL")
+    for index, written, updated in counts:
+        tally = work.ledger.tally(store.feed.name, batch.arrivals[index].receipt.name)
+        tally.added += written - updated
+        tally.updated += updated
+    if any(updated for *_, updated in counts):
+        store.delete(f"old.{ROW} IN (SELECT {ROW} {changes})")
+    if counts:
+        store.insert(changes)
+    for index in sorted(set(range(len(batch.arrivals))) - {row[0] for row in counts}):
+        if not batch.arrivals[index].reread:
+            name = batch.arrivals[index].input.name
+            log.warning("%s: skipped %s, already loaded.", store.feed.name, name)
+
+
+def _check_duplicates(store: Store, batch: Batch) -> None:
+    work, key = store.work, versions.source_key(store)
+    # Inputs that are only read again came in earlier loads, and may correct one another.
+    again = [index for index, each in enumerate(batch.arrivals) if each.kind == "same"]
+    load = f"CASE WHEN {among(INPUT, again)} THEN {INPUT} ELSE -1 END"
+    rows = f"SELECT {listed(key)}, {load} AS _load_of, {INPUT}, {ROW} FROM ({batch.select})"
+    identity = [*key, "_load_of"] if again else key
+    repeated = f"SELECT {listed(identity)} FROM ({rows}) GROUP BY ALL HAVING count(*) > 1"
+    repeats = work.temporary(repeated)
+    if work.first(f"FROM {repeats}"):
+        found = work.rows(f"""
+        SELECT {INPUT}, {ROW}, {listed(key, "new")} FROM ({rows}) AS new
+        SEMI JOIN (FROM {repeats} ORDER BY ALL LIMIT 1) AS repeated
+            ON {alike(identity, "new", "repeated")} ORDER BY 1, 2 LIMIT 2""")
+        first, second = (batch.staged.place(row[0], row[1]) for row in found)
+        cause = (
+            f"The key {', '.join(key)} = {shown(*found[0][2:])} of '{store.feed.name}' is a "
+            f"duplicate: it is also at {first}."
+        )
+        if (count := work.value(f"SELECT count(*) FROM {repeats}")) > 1:
+            cause += f" In all, {count:,} keys repeat."
+        fix = "keep one row for each key, or make 'key' the columns that tell the rows apart."
+        raise OlapError("duplicate-key", cause, fix, second)
+
+
+def _has_new_key(store: Store) -> bool:
+    old = store.work.old_feeds.get(store.feed.table)
+    return old is not None and old.key != store.feed.key and not store.feed.history
+
+
+def check_stored_keys(store: Store) -> None:
+    """Refuse a schema change under which the key no longer tells the stored rows apart."""
+    work, feed = store.work, store.feed
+    if not feed.key or not store.stored.rows or not work.is_redefined(feed.owner.name):
+        return
+    key = store.spelled(feed.key)
+    is_empty = " OR ".join(f"{quote(name)} IS NULL" for name in key)
+    newest = f"{VALID_TO} DESC, {VALID_FROM} DESC, {ROW} DESC" if feed.history else f"{ROW} DESC"
+    surplus = work.temporary(f"""
+        SELECT {ROW}, {listed(key)} FROM {store.name}
+        QUALIFY row_number() OVER (PARTITION BY {listed(versions.identity(store))} ORDER BY {newest})
+            > 1 OR {is_empty}""")
+    if found := work.first(f"FROM {surplus} ORDER BY ALL"):
+        if not work.drop:
+            cause = (
+                f"{counted(work.value(f'SELECT count(*) FROM {surplus}'), 'stored row')} of "
+                f"'{feed.name}' would go, as the key {', '.join(key)} is empty or a duplicate "
+                f"there, such as {shown(*found[1:])}."
+            )
+            fix = "choose another key, or pass --drop to keep only the last row of each."
+            raise OlapError("data-loss", cause, fix, feed.place)
+        store.delete(f"old.{ROW} IN (SELECT {ROW} FROM {surplus})")

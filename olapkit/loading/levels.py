@@ -1,0 +1,152 @@
+"""Checks a table's levels against its rows, and stores what they need: picked labels and edges."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from sqlglot import exp
+
+from olapkit.errors import Mistakes, OlapError
+from olapkit.layout.levels import bind, level_sql
+from olapkit.layout.tables import ROW, VALID_FROM, picked_label, quote
+from olapkit.loading import members
+from olapkit.loading.bands import find_edges
+from olapkit.loading.cleaning import check_row_expression
+from olapkit.loading.feeds import level_texts
+from olapkit.loading.statements import alike, is_integer, is_number, shown
+from olapkit.loading.store import Store
+from olapkit.loading.work import Work
+from olapkit.schema.expressions import to_sql
+from olapkit.schema.model import Dimension, Fact, Level, Table
+from olapkit.storage.engine import explained
+
+
+def check_names(work: Work, table: Table) -> None:
+    """Check that each level is a value of one row. This reads no rows."""
+    mistakes, rows = Mistakes(), f"FROM {quote(table.name)}"
+    for level in table.levels.values():
+        for text in level_texts(level):
+            with mistakes.collect(level.place):
+                tree = bind(text, work.tables[table.name])
+                if not isinstance(tree, exp.Column):
+                    check_row_expression(work, text, tree, rows)
+                if level.bands and text == level.column and not is_number(_type(work, table, tree)):
+                    cause = f"'{level.name}' has bands, but '{text}' is not a number."
+                    raise OlapError("not-a-number", cause, "declare its type under 'columns'.")
+    mistakes.raise_any()
+
+
+def settle(work: Work, table: Table) -> None:
+    """Store the levels' picked labels and edges, and check that each member is well defined."""
+    mistakes = Mistakes()
+    _keep_edges(work, table)
+    for step in (_prepare, _check):
+        for level in table.levels.values():
+            subject = f"In the level '{level.name}': "
+            fix = "make its expression fit every row, for instance with try_cast."
+            with mistakes.collect(level.place), explained(subject, fix):
+                step(work, table, level)
+        mistakes.raise_any()
+
+
+def _type(work: Work, table: Table, value: exp.Expr) -> str:
+    (found,) = work.types(f"SELECT {to_sql(value)} FROM {quote(table.name)}").values()
+    return found
+
+
+def _keep_edges(work: Work, table: Table) -> None:
+    """Forget the edges of the levels that are no longer defined as they were."""
+    old = work.previous.schema.tables.get(table.name) if work.previous else None
+    if work.previous and old:
+        edges = {
+            name: values
+            for name, values in work.previous.tables[table.name].edges.items()
+            if (level := table.levels.get(name))
+            and (level.column, level.bands) == (old.levels[name].column, old.levels[name].bands)
+        }
+        work.tables[table.name] = replace(work.tables[table.name], edges=edges)
+
+
+def _prepare(work: Work, table: Table, level: Level) -> None:
+    stored, name = work.tables[table.name], quote(table.name)
+    trees = [bind(text, stored) for text in level_texts(level)]
+    if computed := [to_sql(tree) for tree in trees if not isinstance(tree, exp.Column)]:
+        values = ", ".join(f"max(hash({sql}))" for sql in computed)
+        work.rows(f"SELECT {values} FROM {name} WHERE {work.fresh(table.name)}")
+    if level.pick:
+        _pick(work, table, level, to_sql(trees[0]), to_sql(trees[1]))
+    if level.bands and level.bands.method and level.name not in stored.edges:
+        values = f"SELECT {to_sql(trees[0])} AS value FROM {name}"
+        if edges := find_edges(work, level.bands, values, is_integer(_type(work, table, trees[0]))):
+            work.tables[table.name] = replace(stored, edges={**stored.edges, level.name: edges})
+
+
+def _pick(work: Work, table: Table, level: Level, label: str, key: str) -> None:
+    rows, recency = quote(table.name), ROW
+    if isinstance(table, Fact):
+        recency = members.recency(work, table)
+    elif isinstance(table, Dimension) and table.history:
+        recency = f"({VALID_FROM}, {ROW})"
+    elif isinstance(table, Dimension) and table.is_sourceless:
+        uses, others = members.occurrences(work, table, members.all_uses(work, table))
+        values = ", ".join(f"used.{name} AS {name}" for name in map(quote, [*table.key, *others]))
+        recency = members.RECENCY
+        rows = f"""(
+            SELECT member.* REPLACE ({values}), {recency}
+            FROM ({uses}) AS used JOIN {rows} AS member ON {alike(table.key, "used", "member")})"""
+    rank = f"(count(*), max({recency}))" if level.pick == "commonest" else f"max({recency})"
+    picks = f"""
+        SELECT key, arg_max(label, rank) AS value
+        FROM (SELECT {key} AS key, {label} AS label, {rank} AS rank FROM {rows} GROUP BY 1, 2)
+        GROUP BY key"""
+    Store(work, work.feeds[table.name]).annotate(picked_label(level.name), picks, key, label)
+
+
+def _check(work: Work, table: Table, level: Level) -> None:
+    if isinstance(table, Dimension) and table.is_generated and level.column == level.name:
+        return
+    sql = level_sql(table, work.tables[table.name], level)
+    subject = f"'{table.name}.{level.name}'"
+    if sql.key and not level.pick and (found := clash(work, table, [sql.key], [sql.label])):
+        cause = f"The key {found[0]} of {subject} has several labels: {found[1]}."
+        fix = "correct the data, or let the level choose with 'pick: latest' or 'pick: commonest'."
+        raise OlapError("several-labels", cause, fix)
+    ancestors = identities(work, table, table.ancestors(level.name))
+    own = identities(work, table, [level.name])
+    if level.unique and ancestors and (found := clash(work, table, own, ancestors)):
+        cause = f"{subject} is declared unique, but {found[0]} has several parents: {found[1]}."
+        raise OlapError("not-unique", cause, "correct the data, or remove 'unique'.")
+    path = identities(work, table, table.path(level.name))
+    if level.sort and sql.sort and (found := clash(work, table, path, [sql.sort], known=False)):
+        cause = f"The member {found[0]} of {subject} has several values to sort by: {found[1]}."
+        raise OlapError("several-sorts", cause, "sort by a column with one value for each member.")
+
+
+def identities(work: Work, table: Table, levels: Sequence[str]) -> list[exp.Expr]:
+    """For each level, the value that tells its members apart."""
+    sqls = (level_sql(table, work.tables[table.name], table.levels[name]) for name in levels)
+    return [sql.key or sql.label for sql in sqls]
+
+
+def clash(
+    work: Work,
+    table: Table,
+    these: Sequence[exp.Expr],
+    those: Sequence[exp.Expr],
+    *,
+    known: bool = True,
+    alias: str | None = None,
+) -> tuple[str, str] | None:
+    """In words, a value of `these` that goes with two of `those`. If `known`, NULL is no value."""
+    left, right = ([to_sql(tree) for tree in trees] for trees in (these, those))
+    condition = " AND ".join(f"({sql}) IS NOT NULL" for sql in left) if known else "true"
+    pairs = f"""
+        SELECT DISTINCT row({", ".join(left)}) AS one, row({", ".join(right)}) AS other
+        FROM {quote(table.name)} AS {quote(alias or table.name)} WHERE {condition}"""
+    if found := work.first(f"SELECT one FROM ({pairs}) GROUP BY one HAVING count(*) > 1"):
+        found = work.first(
+            f"SELECT one, min(other), max(other) FROM ({pairs}) "
+            "GROUP BY one HAVING count(*) > 1 ORDER BY one"
+        )
+    return found and (shown(*found[0]), f"{shown(*found[1])} and {shown(*found[2])}")

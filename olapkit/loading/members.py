@@ -1,0 +1,155 @@
+"""The rows of dimensions that have no source: calendars, clocks, and values of the facts."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from olapkit.errors import OlapError
+from olapkit.layout import calendars
+from olapkit.layout.references import fact_day
+from olapkit.layout.tables import ROW, StoredTable, column, part_table, quote
+from olapkit.loading.feeds import bridge_members, level_texts, mentions, referrers
+from olapkit.loading.statements import SOURCE, alike, listed, shown
+from olapkit.loading.store import Store
+from olapkit.loading.work import Work
+from olapkit.schema.expressions import to_sql
+from olapkit.schema.model import Dimension, Fact, Role, spelling
+
+RECENCY = "_load_recency"
+"""In `occurrences`, a value that is larger for a later fact."""
+
+Uses = Sequence[tuple[Fact, Role]]
+
+
+def gather(work: Work, dimension: Dimension, uses: Uses) -> None:
+    """Give a dimension without a source the members that these roles need."""
+    store = Store(work, work.feeds[dimension.name])
+    with work.scratch():
+        is_stale = any(work.has_changed(_referring(work, *use)[0].name) for use in uses)
+        if store.exists and not work.has_new_schema and not (is_stale and not dimension.clock):
+            store.reshape(store.own)
+        elif dimension.calendar:
+            years = calendars.calendar_years(_years(work, dimension, uses))
+            _set_rows(store, calendars.calendar_rows(dimension.calendar, years))
+        elif dimension.clock:
+            _set_rows(store, calendars.clock_rows())
+        else:
+            _set_rows(store, _distinct_values(work, dimension, uses))
+
+
+def _set_rows(store: Store, select: str) -> None:
+    work = store.work
+    rows = work.temporary(select)
+    types = work.types(f"FROM {rows}")
+    if types != store.own:
+        store.drop()
+    store.reshape(types)
+    same = alike(types, "old", "new")
+    first = store.next_row()
+    store.delete(f"NOT EXISTS (FROM {rows} AS new WHERE {same})")
+    missing = f"FROM {rows} AS new ANTI JOIN {store.name} AS old ON {same}"
+    if work.first(missing):
+        number = f"{first} + row_number() OVER (ORDER BY {listed(store.feed.key)}) - 1"
+        store.insert(f"SELECT *, {number} AS {ROW}, NULL AS {SOURCE} {missing} ORDER BY {ROW}")
+
+
+def _referring(work: Work, fact: Fact, role: Role) -> tuple[StoredTable, tuple[str, ...]]:
+    """The table and the columns that hold a role's keys of the dimension."""
+    if role.bridge:
+        return work.tables[part_table(fact.name, role.name)], bridge_members(work.schema, role)
+    return work.tables[fact.name], role.via
+
+
+def _years(work: Work, dimension: Dimension, uses: Uses) -> list[int]:
+    selects = []
+    for fact, role in uses:
+        table, via = _referring(work, fact, role)
+        found = table.require(via[0])
+        if calendars.is_temporal(found.type):
+            day = to_sql(calendars.day_of(column(found.name), found.type, dimension.zone))
+            year = "year(day)"
+        else:  # a period's label, such as 2025-01 or FY2025-Q1
+            day = quote(found.name)
+            year = r"TRY_CAST(regexp_extract(CAST(day AS TEXT), '\d{4}') AS INTEGER)"
+        days = f"SELECT DISTINCT {day} AS day FROM {quote(table.name)}"
+        selects.append(f"SELECT DISTINCT {year} FROM ({days})")
+    return [year for (year,) in work.rows(" UNION ".join(selects)) if year] if selects else []
+
+
+def occurrences(work: Work, dimension: Dimension, uses: Uses) -> tuple[str, list[str]]:
+    """A SELECT of each use of a member by a fact row, and the columns that it has beside the key.
+
+    Those are the facts' columns that the dimension mentions. They describe the member of a fact's
+    first role, not that of a second.
+    """
+    uses = [(fact, role) for fact, role in uses if not role.level]
+    texts = [text for level in dimension.levels.values() for text in level_texts(level)]
+    joined = [work.tables[part_table(dimension.name, join.name)] for join in dimension.joins]
+    wanted = [name for name in mentions(*texts) if not any(t.lookup(name) for t in joined)]
+    wanted += [name for join in dimension.joins for name in join.via]
+    others: list[str] = []
+    branches, seen = [], set()
+    for fact, role in uses:
+        table, via = _referring(work, fact, role)
+        if len(via) != len(dimension.key):
+            cause = f"'{fact.name}' gives ({', '.join(via)}) for the key of '{dimension.name}'."
+            fix = f"give one column for each of ({', '.join(dimension.key)})."
+            raise OlapError("key-mismatch", cause, fix, role.place)
+        stored = [table.require(name).name for name in via]
+        values = dict(zip(dimension.key, stored, strict=True))
+        for name in wanted if table.name not in seen else ():
+            if not spelling(values, name) and (found := table.lookup(name)):
+                others += [] if spelling(others, name) else [name]
+                values[name] = found.name
+        seen.add(table.name)
+        columns = ", ".join(f"{quote(old)} AS {quote(new)}" for new, old in values.items())
+        branches.append(
+            f"SELECT {columns}, {recency(work, None if role.bridge else fact)} AS {RECENCY} "
+            f"FROM {quote(table.name)} WHERE {' OR '.join(f'{quote(n)} IS NOT NULL' for n in stored)}"
+        )
+    nothing = ", ".join(f"NULL::TEXT AS {quote(name)}" for name in dimension.key)
+    none = f"SELECT {nothing}, 0 AS {RECENCY} LIMIT 0"
+    return " UNION ALL BY NAME ".join(branches) or none, others
+
+
+def recency(work: Work, fact: Fact | None) -> str:
+    """A value by which a fact's rows sort from the earliest to the latest."""
+    day = fact and fact_day(work.schema, work.tables, fact)
+    return f"{{'day': coalesce({to_sql(day) if day else 'NULL'}, DATE '-infinity'), 'id': {ROW}}}"
+
+
+def _distinct_values(work: Work, dimension: Dimension, uses: Uses) -> str:
+    rows, others = occurrences(work, dimension, uses)
+    fixed = mentions(
+        *(
+            text
+            for level in dimension.levels.values()
+            for text in level_texts(level)[bool(level.pick) :]
+        ),
+        *(name for join in dimension.joins for name in join.via),
+    )
+    values, key = [], listed(dimension.key)
+    for index, name in enumerate(map(quote, others)):
+        if spelling(fixed, others[index]):
+            values += [f"min({name}) AS {name}", f"max({name}) AS _load_{index}"]
+        else:
+            values.append(f"arg_max({name}, {RECENCY}) AS {name}")
+    grouped = work.temporary(f"SELECT {', '.join([key, *values])} FROM ({rows}) GROUP BY {key}")
+    for index, name in enumerate(others):
+        pair = f"SELECT {quote(name)}, _load_{index}, {key} FROM {grouped}"
+        differs = f"{pair} WHERE {quote(name)} <> _load_{index} ORDER BY {key}"
+        if spelling(fixed, name) and (found := work.first(differs)):
+            cause = (
+                f"The member {shown(*found[2:])} of '{dimension.name}' has several values of "
+                f"'{name}', such as {shown(found[0])} and {shown(found[1])}."
+            )
+            fix = (
+                f"add '{name}' to the columns that refer to '{dimension.name}', or let its level "
+                f"choose: {{column: {name}, key: {dimension.key[0]}, pick: latest}}."
+            )
+            raise OlapError("several-labels", cause, fix, dimension.place)
+    return f"SELECT {listed([*dimension.key, *others])} FROM {grouped}"
+
+
+def all_uses(work: Work, dimension: Dimension) -> Uses:
+    return list(referrers(work.schema, dimension.name))

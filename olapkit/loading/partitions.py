@@ -1,0 +1,58 @@
+"""Keeps a fact's rows together by its `partition` level, so that filters skip row groups."""
+
+from __future__ import annotations
+
+from olapkit.errors import OlapError, suggest
+from olapkit.layout.levels import level_sql
+from olapkit.layout.references import fact_day, key_pairs
+from olapkit.layout.tables import ROW, quote
+from olapkit.loading.work import Work
+from olapkit.schema.expressions import to_sql
+from olapkit.schema.model import Fact, Level, Role, Schema, find
+
+_PERIODS = ("year", "quarter", "month", "week", "day", "fiscal_year", "fiscal_quarter")
+
+
+def partition_level(schema: Schema, fact: Fact) -> tuple[Role | None, Level]:
+    """The level that `partition` names, and its role unless it is the fact's own."""
+    choices: dict[str, tuple[Role | None, Level]] = {}
+    for name, level in fact.levels.items():
+        choices[name] = choices[f"{fact.name}.{name}"] = (None, level)
+    for role in (each for each in fact.roles.values() if not each.bridge):
+        for name, level in schema.dimensions[role.dimension].levels.items():
+            choices[f"{role.name}.{name}"] = (role, level)
+    if found := find(choices, fact.partition or ""):
+        return found
+    cause = f"'{fact.name}' has no level '{fact.partition}' to be partitioned by."
+    fix = suggest(fact.partition or "", choices, "levels")
+    raise OlapError("unknown-level", cause, fix, fact.place)
+
+
+def cluster(work: Work, fact: Fact) -> None:
+    """Sort the rows that this load wrote by the partition, then by day."""
+    role, level = partition_level(work.schema, fact)
+    name, rows = quote(fact.name), f"FROM {quote(fact.name)}"
+    if role is None:
+        label = to_sql(level_sql(fact, work.tables[fact.name], level, fact.name).label)
+    else:
+        dimension = work.schema.dimensions[role.dimension]
+        is_main_date = [role] == work.schema.calendar_roles(fact)[:1] and dimension.is_generated
+        if is_main_date and level.name in _PERIODS:
+            return  # the order of the days has seen to it
+        pairs = list(enumerate(key_pairs(work.schema, work.tables, fact, role)))
+        value = to_sql(level_sql(dimension, work.tables[dimension.name], level, role.name).label)
+        keys = ", ".join(f"{to_sql(key)} AS _load_{index}" for index, (_, key) in pairs)
+        matches = " AND ".join(f"{to_sql(via)} = _load_{index}" for index, (via, _) in pairs)
+        label = "_load_label"
+        rows += f"""
+            LEFT JOIN (SELECT {keys}, min({value}) AS {label}
+                       FROM {quote(dimension.name)} AS {quote(role.name)} GROUP BY ALL) ON {matches}"""
+    day = fact_day(work.schema, work.tables, fact)
+    order = f"ORDER BY {label}, {to_sql(day) + ', ' if day else ''}{ROW}"
+    if fact.name in work.rebuilt or work.is_redefined(fact.name, "partition"):
+        work.run(f"CREATE OR REPLACE TABLE {name} AS SELECT {name}.* {rows} {order}")
+    elif fact.name in work.first_new:
+        is_new = f"{ROW} >= {work.first_new[fact.name]}"
+        ordered = work.temporary(f"SELECT {name}.* {rows} WHERE {is_new} {order}")
+        work.run(f"DELETE FROM {name} WHERE {is_new}")
+        work.run(f"INSERT INTO {name} FROM {ordered}")

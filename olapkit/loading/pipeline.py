@@ -1,0 +1,224 @@
+"""The steps of a load, from finding the sources to summing up the change."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from datetime import date
+from pathlib import Path
+from typing import Any
+
+from olapkit.errors import Mistakes, OlapError, suggest
+from olapkit.loading import levels, members, partitions, roles, versions
+from olapkit.loading.arrivals import Delivery
+from olapkit.loading.change import Change, conclude
+from olapkit.loading.checks import referenced
+from olapkit.loading.feeds import Feed, feeds_of
+from olapkit.loading.increments import add_rows
+from olapkit.loading.ledger import QUARANTINE
+from olapkit.loading.migration import migrate
+from olapkit.loading.order import loading_order
+from olapkit.loading.selects import select_input, tables_read
+from olapkit.loading.sources import Input, expand, inputs_of
+from olapkit.loading.statements import SOURCE, literal
+from olapkit.loading.store import Store
+from olapkit.loading.trees import grow_tree
+from olapkit.loading.work import Work
+from olapkit.schema.cleaning import MODES
+from olapkit.schema.model import Dimension, Fact, Schema, Table, find
+from olapkit.schema.sources import Source
+from olapkit.storage.database import Draft
+from olapkit.storage.engine import explained
+
+log = logging.getLogger("olapkit")
+
+
+def build(
+    draft: Draft,
+    schema: Schema,
+    base: Path,
+    *,
+    mode: str | None = None,
+    drop: bool = False,
+    as_of: date | None = None,
+) -> Change:
+    """Bring the tables up to date with a schema, whose paths are relative to `base`.
+
+    `mode` is `append` or `replace`, for the tables whose schema makes no such choice. `drop` lets
+    a schema change lose stored data. `as_of` is the day on which new versions of members begin.
+    """
+    _check_mode(mode)
+    work = Work(draft, schema, drop, as_of)
+    mistakes, deliveries = Mistakes(), {}
+    with mistakes.collect():
+        order = loading_order(schema)
+    for fact in (each for each in schema.facts.values() if each.partition):
+        with mistakes.collect():
+            partitions.partition_level(schema, fact)
+    with mistakes.collect():
+        migrate(work)
+    for table, feed in work.feeds.items():
+        chosen = feed.loading.on_change or mode
+        if mode and chosen != mode:
+            log.warning("%s: its 'on_change: %s' holds, despite --%s.", feed.name, chosen, mode)
+        inputs: list[Input] = []
+        for source in (each for each in feed.sources if not each.sql):
+            with mistakes.collect(source.place):
+                inputs += expand(source, base, missing_ok=table in work.tables)
+        if chosen == "replace" and not inputs and not all(each.sql for each in feed.sources):
+            with mistakes.collect():  # an unmounted disk must not empty the table
+                expand(next(each for each in feed.sources if not each.sql), base)
+        distinct = {each.path or each.name: each for each in inputs}
+        deliveries[table] = Delivery(list(distinct.values()), base, chosen)
+    mistakes.raise_any()
+    return _run(draft, work, order, deliveries)
+
+
+def load(
+    draft: Draft,
+    table: str,
+    things: Sequence[Any],
+    *,
+    mode: str | None = None,
+    as_of: date | None = None,
+) -> Change:
+    """Add files or data frames to a fact or dimension, or to a join or bridge (`owner.name`)."""
+    _check_mode(mode)
+    assert draft.previous
+    work = Work(draft, draft.previous.schema, drop=False, as_of=as_of)
+    feeds = {feed.name: feed for feed in work.feeds.values()}
+    feed = find(feeds, table)
+    if feed is None:
+        fix = suggest(table, feeds, "tables")
+        raise OlapError("unknown-table", f"There is no table '{table}'.", fix)
+    if all(source.sql for source in feed.sources):
+        cause = f"The rows of '{feed.name}' are computed from other tables."
+        raise OlapError("computed-table", cause, "load into those, or give it a source.")
+    if not things:
+        raise OlapError("bad-source", "There is nothing to load.", "name a file.")
+    inputs = [each for thing in things for each in inputs_of(thing, _settings(feed, thing))]
+    distinct = {each.path or index: each for index, each in enumerate(inputs)}
+    delivery = Delivery(list(distinct.values()), mode=mode)
+    return _run(draft, work, loading_order(work.schema), {feed.table: delivery})
+
+
+def _check_mode(mode: str | None) -> None:
+    if mode not in (None, *MODES):
+        raise OlapError("bad-value", f"'mode' cannot be '{mode}'.", suggest(str(mode), MODES))
+
+
+def _settings(feed: Feed, thing: Any) -> Source | None:
+    """The declared source that a thing is most like, to be read with its settings."""
+    suffix = Path(thing).suffix.lower() if isinstance(thing, str | Path) else None
+    files = [source for source in feed.sources if source.path]
+    alike = [source for source in files if Path(source.path or "").suffix.lower() == suffix]
+    return next(iter(alike or files), None)
+
+
+def _run(
+    draft: Draft, work: Work, order: Mapping[str, set[str]], deliveries: Mapping[str, Delivery]
+) -> Change:
+    inputs = (each for delivery in deliveries.values() for each in delivery.inputs)
+    draft.confine([each.path for each in inputs if each.path])
+    mistakes = Mistakes()
+    loaded: set[str] = set()
+    for name, needs in order.items():
+        table = work.schema.tables[name]
+        if needs <= loaded:
+            with mistakes.collect(table.place), explained(f"In '{name}': "):
+                _load_table(work, table, needs, deliveries)
+                loaded.add(name)
+    mistakes.raise_any()
+    roles.reconcile(work, loaded)
+    for table in work.schema.tables.values():
+        with mistakes.collect(table.place), work.scratch():
+            _finish(work, table, order[table.name])
+    mistakes.raise_any()
+    for fact in work.schema.facts.values():
+        with mistakes.collect(fact.place), work.scratch():
+            roles.check(work, fact)
+            if fact.partition:
+                partitions.cluster(work, fact)
+    mistakes.raise_any()
+    return conclude(work)
+
+
+def _load_table(
+    work: Work, table: Table, needs: set[str], deliveries: Mapping[str, Delivery]
+) -> None:
+    *parts, own = feeds_of(work.schema, table)
+    mistakes = Mistakes()
+    for feed in parts:
+        with mistakes.collect(feed.place):
+            _feed(work, feed, deliveries.get(feed.table))
+    mistakes.raise_any()
+    if own.sources:
+        _feed(work, own, deliveries.get(own.table))
+    else:
+        assert isinstance(table, Dimension)
+        if table.is_sourceless:
+            roles.reconcile(work, needs)
+        members.gather(
+            work, table, [u for u in members.all_uses(work, table) if u[0].name in needs]
+        )
+        _check_names(work, table)
+    if own.history and _is_stale(work, table):
+        versions.align(Store(work, own))
+
+
+def _feed(work: Work, feed: Feed, delivery: Delivery | None) -> None:
+    """Load a feed's delivery, with those of its SQL sources that may now give other rows."""
+    is_new = feed.table not in work.tables or work.is_redefined(feed.owner.name)
+    selects = [
+        select_input(work, feed, source)
+        for source in feed.sources
+        if source.sql and (is_new or any(map(work.has_changed, tables_read(work.schema, source))))
+    ]
+    delivery = delivery or Delivery([])
+    inputs = [*delivery.inputs, *selects]
+    delivery = replace(delivery, inputs=inputs, retry=_to_retry(work, feed))
+    add_rows(work, feed, delivery, lambda: None if feed.is_part else _check_names(work, feed.owner))
+
+
+def _to_retry(work: Work, feed: Feed) -> frozenset[int]:
+    """The receipts with rows in quarantine that may only have been waiting for another table."""
+    checks = (check for check in feed.loading.checks if check.references)
+    if not any(work.has_changed(referenced(work.schema, check)[0].name) for check in checks):
+        return frozenset()
+    held = f'SELECT DISTINCT {SOURCE} FROM {QUARANTINE} WHERE "table" = {literal(feed.name)}'
+    return frozenset(number for (number,) in work.rows(held))
+
+
+def _is_stale(work: Work, table: Table) -> bool:
+    return work.has_changed(table.name) or work.is_redefined(table.name)
+
+
+def _check_names(work: Work, table: Table) -> None:
+    """Check what the schema says of a table's columns, before its rows are written."""
+    mistakes = Mistakes()
+    if table.name in work.rebuilt or work.has_new_schema:
+        with mistakes.collect():
+            levels.check_names(work, table)
+        if isinstance(table, Fact):
+            with mistakes.collect():
+                roles.check_names(work, table)
+    mistakes.raise_any()
+
+
+def _finish(work: Work, table: Table, needs: set[str]) -> None:
+    """Compute and check what depends on a table's rows as a whole."""
+    has_moved = False
+    if isinstance(table, Dimension) and not table.sources:
+        uses = members.all_uses(work, table)
+        if any(fact.name not in needs or fact.name in work.retyped for fact, _ in uses):
+            members.gather(work, table, uses)
+        has_moved = work.has_new_schema or any(work.has_changed(fact.name) for fact, _ in uses)
+    if not has_moved and not _is_stale(work, table):
+        return
+    log.info("Checking %s", table.name)
+    if isinstance(table, Dimension) and table.parent:
+        grow_tree(work, table)
+    levels.settle(work, table)
+    if isinstance(table, Dimension) and table.calendar and table.sources:
+        roles.check_date_table(work, table)

@@ -1,0 +1,56 @@
+"""What becomes of the rows whose source was overwritten or has gone."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Sequence
+
+from olapkit.loading.arrivals import SELECT
+from olapkit.loading.ledger import Receipt
+from olapkit.loading.statements import SOURCE, alike, among, counted
+from olapkit.loading.store import Store
+
+log = logging.getLogger("olapkit")
+
+
+def row_counts(store: Store, condition: str = "true") -> dict[int, int]:
+    """How many stored rows each receipt has."""
+    counts = f"SELECT {SOURCE}, count(*) FROM {store.name} WHERE {condition} GROUP BY ALL"
+    return dict(store.work.rows(counts))
+
+
+def remove_rows(store: Store, receipt: Receipt, condition: str = "true") -> None:
+    """Delete rows of one source, and account for them."""
+    if count := store.delete(f"old.{SOURCE} = {receipt.id} AND {condition}"):
+        store.work.ledger.tally(store.feed.name, receipt.name).removed += count
+        if not (receipt.location or "").startswith(SELECT):
+            log.warning("%s: removed %s of %s.", store.feed.name, counted(count), receipt.name)
+
+
+def remove(store: Store, receipts: Sequence[Receipt], still_there: bool) -> None:
+    """Delete the rows of sources. If those are `still_there`, a build will not load them again.
+
+    A member with history keeps all its versions as long as any other source has one.
+    """
+    condition = "true"
+    if receipts and store.feed.history:
+        same = alike(store.spelled(store.feed.key), "old", "other")
+        is_doomed = among(f"other.{SOURCE}", (each.id for each in receipts))
+        condition = f"NOT EXISTS (FROM {store.name} AS other WHERE {same} AND NOT {is_doomed})"
+    for receipt in receipts:
+        remove_rows(store, receipt, condition)
+        if store.feed.history and row_counts(store, f"{SOURCE} = {receipt.id}"):
+            receipt.state = "kept"
+        elif still_there and receipt.declared and receipt.state != "kept":
+            receipt.state = "replaced"
+        else:
+            store.work.ledger.forget(receipt)
+
+
+def keep(store: Store, gone: Sequence[Receipt], for_good: bool) -> None:
+    """Leave the rows of sources that have gone. Unless `for_good`, a new source asks about them."""
+    if gone:
+        names = gone[0].name if len(gone) == 1 else counted(len(gone), "source")
+        log.warning("%s: kept the rows of %s, no longer among its sources.", store.feed.name, names)
+    for receipt in gone if for_good else ():
+        receipt.state = "kept"

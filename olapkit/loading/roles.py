@@ -1,0 +1,221 @@
+"""Checks how facts refer to dimensions, and gives both sides of each reference one kind of type."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
+
+from olapkit.errors import Mistakes, OlapError, Place
+from olapkit.layout import calendars
+from olapkit.layout.references import day_column, key_pairs
+from olapkit.layout.tables import StoredColumn, column, part_table, quote
+from olapkit.loading import keys, levels
+from olapkit.loading.cleaning import declared_type
+from olapkit.loading.feeds import bridge_members
+from olapkit.loading.statements import TEXT, counted, is_number, listed, shown
+from olapkit.loading.store import Store
+from olapkit.loading.work import Work
+from olapkit.schema.expressions import to_sql
+from olapkit.schema.model import Dimension, Fact, Role
+from olapkit.storage.engine import explained
+
+log = logging.getLogger("olapkit")
+
+_WEIGHT_TOLERANCE = 1e-9
+
+
+class _End(NamedTuple):
+    """One of the columns that hold the same key."""
+
+    table: str
+    column: StoredColumn
+    place: Place | None
+
+
+def check_names(work: Work, fact: Fact) -> None:
+    mistakes = Mistakes()
+    for role in fact.roles.values():
+        dimension = work.schema.dimensions[role.dimension]
+        with mistakes.collect(role.place):
+            via = [work.tables[fact.name].require(name) for name in role.via]
+            if role.bridge and role.bridge.weight:
+                work.tables[part_table(fact.name, role.name)].require(role.bridge.weight)
+            if dimension.is_generated and not role.level and not role.bridge:
+                calendars.generated_key(dimension, column(via[0].name), via[0].type)
+    mistakes.raise_any()
+
+
+def reconcile(work: Work, loaded: Collection[str]) -> None:
+    """Retype the key columns of the `loaded` tables until each can be compared with its matches.
+
+    A column without values takes the type of the others. An inferred one widens to text if another
+    is text, as it would if their values were in one file.
+    """
+    while any(_reconcile(work, ends) for ends in _ends(work, loaded)):
+        pass
+
+
+def _ends(work: Work, loaded: Collection[str]) -> Iterator[list[_End]]:
+    """The groups of columns that hold one key."""
+    groups: dict[tuple[str, int], list[_End]] = {}
+
+    def add(group: str, table: str, names: tuple[str, ...], place: Place | None) -> None:
+        for position, name in enumerate(names):
+            end = _End(table, work.tables[table].require(name), place)
+            groups.setdefault((group, position), []).append(end)
+
+    for dimension in work.schema.dimensions.values():
+        if dimension.sources and dimension.name in loaded:
+            key = tuple(f"{dimension.name}.{name}" for name in dimension.key)
+            add(dimension.name, dimension.name, key, dimension.place)
+    for fact in (each for each in work.schema.facts.values() if each.name in loaded):
+        for role in fact.roles.values():
+            dimension = work.schema.dimensions[role.dimension]
+            if role.bridge:
+                bridge = part_table(fact.name, role.name)
+                add(bridge, bridge, role.bridge.key, role.place)
+                add(bridge, fact.name, role.via, role.place)
+                add(dimension.name, bridge, bridge_members(work.schema, role), role.place)
+            elif not (role.level or dimension.is_generated or _is_dated(work, fact, role)):
+                add(dimension.name, fact.name, role.via, role.place)
+    return iter(groups.values())
+
+
+def _is_dated(work: Work, fact: Fact, role: Role) -> bool:
+    """Whether a role finds its calendar's row by a date, and not by the key."""
+    via = work.tables[fact.name].require(role.via[0])
+    return bool(work.schema.dimensions[role.dimension].calendar) and calendars.is_temporal(via.type)
+
+
+def _reconcile(work: Work, ends: list[_End]) -> bool:
+    """Retype one column of a group that needs it. Returns whether there was one."""
+    if all(keys.are_comparable(ends[0].column.type, end.column.type) for end in ends):
+        return False
+    fixed = [end for end in ends if _is_declared(work, end) or _has_values(work, end)] or ends[:1]
+    model = next((end for end in fixed if end.column.type == TEXT), fixed[0])
+    end = next(
+        each for each in ends if not keys.are_comparable(model.column.type, each.column.type)
+    )
+    if end in fixed:
+        if model.column.type != TEXT or _is_declared(work, end):
+            one, other = (end, model) if ends.index(end) > ends.index(model) else (model, end)
+            names = (work.feeds[each.table].name for each in (one, other))
+            error = keys.mismatch(next(names), one.column, next(names), other.column)
+            error.place = one.place
+            raise error
+        for text in (each for each in fixed if each.column.type == TEXT):
+            keys.check_spellings(work, text[:2], end[:2], end.place)
+    _retype(work, end, model.column.type)
+    return True
+
+
+def _holder(end: _End) -> str:
+    """The table whose own column this is."""
+    return part_table(end.table, end.column.join) if end.column.join else end.table
+
+
+def _is_declared(work: Work, end: _End) -> bool:
+    return declared_type(work.feeds[_holder(end)], end.column.own_name) is not None
+
+
+def _has_values(work: Work, end: _End) -> bool:
+    return end.column.own_name not in Store(work, work.feeds[_holder(end)]).empty_columns()
+
+
+def _retype(work: Work, end: _End, column_type: str) -> None:
+    holder = Store(work, work.feeds[_holder(end)])
+    owner = Store(work, work.feeds[holder.feed.owner.name])
+    with work.scratch():
+        holder.reshape(holder.own | {end.column.own_name: column_type})
+        if end.column.join:
+            owner.reshape(owner.own)
+    work.retyped.add(owner.feed.table)
+
+
+def check(work: Work, fact: Fact) -> None:
+    """Check each role against the rows, and note the facts that are under an unknown member."""
+    mistakes = Mistakes()
+    for role in fact.roles.values():
+        dimension = work.schema.dimensions[role.dimension]
+        tables = (fact.name, dimension.name, part_table(fact.name, role.name))
+        if work.has_new_schema or any(map(work.has_changed, tables)):
+            with mistakes.collect(role.place), explained(f"In the role '{role.name}': "):
+                if role.bridge and role.bridge.weight:
+                    _check_weights(work, fact, role)
+                if role.level and not _is_dated(work, fact, role):
+                    _check_level(work, fact, role, dimension)
+                _note_unknown(work, fact, role)
+    mistakes.raise_any()
+
+
+def _check_weights(work: Work, fact: Fact, role: Role) -> None:
+    assert role.bridge and role.bridge.weight
+    bridge = work.tables[part_table(fact.name, role.name)]
+    weight = bridge.require(role.bridge.weight)
+    if not is_number(weight.type):
+        cause = f"The weight '{weight.name}' is {weight.type}, not a number."
+        raise OlapError("not-a-number", cause, "declare its type under 'columns'.")
+    key = listed(bridge.require(name).name for name in role.bridge.key)
+    total = f"sum({quote(weight.name)})"
+    if found := work.first(
+        f"SELECT {total}, {key} FROM {quote(bridge.name)} GROUP BY {key} "
+        f"HAVING {total} IS NULL OR abs({total} - 1) > {_WEIGHT_TOLERANCE} ORDER BY {key}"
+    ):
+        cause = f"In '{role.name}', the weights of {shown(*found[1:])} add up to {found[0] or 0}."
+        fix = "make each key's weights add up to 1, so that its facts count once."
+        raise OlapError("bad-weights", cause, fix)
+
+
+def _check_level(work: Work, fact: Fact, role: Role, dimension: Dimension) -> None:
+    pairs = key_pairs(work.schema, work.tables, fact, role)
+    for name, (_, value) in zip(role.via, pairs, strict=True):
+        end = _End(fact.name, work.tables[fact.name].require(name), role.place)
+        rows = f"SELECT {to_sql(value)} FROM {quote(dimension.name)} AS {quote(role.name)}"
+        (level_type,) = work.types(rows).values()
+        if keys.are_comparable(end.column.type, level_type):
+            continue
+        if _is_declared(work, end) or (level_type != TEXT and _has_values(work, end)):
+            level = StoredColumn(role.level or "", level_type)
+            raise keys.mismatch(fact.name, end.column, dimension.name, level)
+        _retype(work, end, level_type)
+        levels.settle(work, fact)
+    path = levels.identities(work, dimension, dimension.path(role.level or ""))
+    if found := levels.clash(work, dimension, [value for _, value in pairs], path, alias=role.name):
+        cause = f"In '{role.name}', {found[0]} fits several members of '{role.level}': {found[1]}."
+        fix = "give 'via' a column for each of the level's ancestors too, coarse to fine."
+        raise OlapError("ambiguous-member", cause, fix)
+
+
+def is_member(work: Work, fact: Fact, role: Role) -> str:
+    """The condition that joins a fact to a dimension's row, under the names of the fact and role."""
+    pairs = key_pairs(work.schema, work.tables, fact, role)
+    return " AND ".join(f"({to_sql(left)}) = ({to_sql(right)})" for left, right in pairs)
+
+
+def _note_unknown(work: Work, fact: Fact, role: Role) -> None:
+    fresh = work.fresh(fact.name)
+    if fresh == "false" or role.bridge:
+        return
+    name = quote(fact.name)
+    count = work.value(f"""
+        SELECT count(*) FROM (FROM {name} WHERE {fresh}) AS {name}
+        ANTI JOIN {quote(role.dimension)} AS {quote(role.name)} ON {is_member(work, fact, role)}""")
+    if count:
+        log.warning(
+            "%s: %s under the unknown member of '%s', as %s is empty or not in '%s'.",
+            *(fact.name, counted(count), role.name, ", ".join(role.via), role.dimension),
+        )
+
+
+def check_date_table(work: Work, dimension: Dimension) -> None:
+    """Refuse a user's calendar that has a day twice, which would count its facts twice."""
+    day = to_sql(day_column(work.schema, work.tables, Role(dimension.name, dimension.name, ())))
+    with explained(f"In the days of '{dimension.name}': ", "name a column of dates as its 'day'."):
+        found = work.first(
+            f"SELECT {day} FROM {quote(dimension.name)} WHERE {day} IS NOT NULL "
+            "GROUP BY 1 HAVING count(*) > 1 ORDER BY 1"
+        )
+    if found:
+        cause = f"The date table '{dimension.name}' has the day {found[0]} more than once."
+        raise OlapError("duplicate-key", cause, "keep one row for each day.")

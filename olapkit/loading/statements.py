@@ -1,0 +1,63 @@
+"""Pieces of the SQL statements, and of the messages, that loading is made of."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+from olapkit.layout.tables import quote
+
+SOURCE = "_source"
+"""The id of the receipt for the source that a stored row came from."""
+
+TEXT = "VARCHAR"
+_INTEGERS = ("TINYINT", "SMALLINT", "INTEGER", "BIGINT", "HUGEINT")
+
+
+def literal(text: str | None) -> str:
+    return "NULL" if text is None else "'" + text.replace("'", "''") + "'"
+
+
+def listed(names: Iterable[str], alias: str | None = None) -> str:
+    """Columns, separated by commas."""
+    prefix = f"{alias}." if alias else ""
+    return ", ".join(prefix + quote(name) for name in names)
+
+
+def alike(names: Iterable[str], left: str, right: str) -> str:
+    """The condition that two rows agree in these columns, NULL with NULL."""
+    tests = (f"{left}.{each} IS NOT DISTINCT FROM {right}.{each}" for each in map(quote, names))
+    return " AND ".join(tests) or "true"
+
+
+def among(column: str, numbers: Iterable[int]) -> str:
+    choices = ", ".join(map(str, sorted(numbers)))
+    return f"{column} IN ({choices})" if choices else "false"
+
+
+def is_integer(column_type: str) -> bool:
+    return column_type.removeprefix("U") in _INTEGERS
+
+
+def is_number(column_type: str) -> bool:
+    return is_integer(column_type) or column_type.startswith(("DECIMAL", "DOUBLE", "FLOAT"))
+
+
+def converts(value: str, old_type: str, new_type: str) -> str:
+    """The condition that `value` takes another type and stays what it is."""
+    converted = f"TRY_CAST({value} AS {new_type})"
+    if old_type != TEXT:
+        return f"(TRY_CAST({converted} AS {old_type}) IS NOT DISTINCT FROM {value})"
+    finest = "DOUBLE" if is_number(new_type) else "TIMESTAMP" if new_type == "DATE" else new_type
+    same = f"CAST({converted} AS {finest}) = TRY_CAST({value} AS {finest})"
+    return f"coalesce({same}, {value} IS NULL)"
+
+
+def shown(*values: Any) -> str:
+    """A value, or the values of a compound key, for a message."""
+    words = ["empty" if v is None else repr(v) if isinstance(v, str) else str(v) for v in values]
+    return words[0] if len(words) == 1 else f"({', '.join(words)})"
+
+
+def counted(number: int, noun: str = "row") -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -1,0 +1,119 @@
+"""A load in progress: its connection, the tables as they now are, and what it has touched."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, date, datetime
+from itertools import count
+from typing import Any
+
+from olapkit.layout.tables import ROW, StoredTable, quote
+from olapkit.loading.feeds import Feed, all_feeds
+from olapkit.loading.ledger import Ledger
+from olapkit.schema.model import Schema
+from olapkit.schema.sources import without_passwords
+from olapkit.storage.database import Draft
+
+
+class Work:
+    """The state that the steps of one load share. All tables go by their stored names."""
+
+    def __init__(self, draft: Draft, schema: Schema, drop: bool, as_of: date | None) -> None:
+        self.connection, self.previous, self.schema = draft.connection, draft.previous, schema
+        self.drop = drop
+        self.as_of = as_of or datetime.now(UTC).date()
+        self.feeds = all_feeds(schema)
+        self.old_feeds: dict[str, Feed] = all_feeds(self.previous.schema) if self.previous else {}
+        self.tables: dict[str, StoredTable] = dict(self.previous.tables) if self.previous else {}
+        self.ledger = Ledger(self.connection)
+        self.has_new_schema = self.previous is None or (
+            json.dumps(without_passwords(schema.document))
+            != json.dumps(without_passwords(self.previous.schema.document))
+        )
+
+        self.first_new: dict[str, int] = {}
+        """For each table that was written to, the `_row` from which its rows are new."""
+        self.rewritten: set[str] = set()
+        """Tables in which a row or column that existed has changed or gone."""
+        self.rebuilt: set[str] = set()
+        """Tables that were created, or written again as a whole."""
+        self.retyped: set[str] = set()
+        """Tables of which a column took another type, to match a key."""
+        self.removed_keys: dict[str, str] = {}
+        """For a join or bridge, a temporary table of the keys of rows that changed or went."""
+        self.before: dict[str, str] = {}
+        """For a dimension that was written to, a temporary copy of it as it was."""
+
+        self._numbers = count()
+        self._temporaries: list[str] = []
+
+    def run(self, sql: str) -> int:
+        """Run a statement, and return how many rows it wrote."""
+        result = self.connection.execute(sql).fetchall()
+        return int(result[0][0]) if result else 0
+
+    def rows(self, sql: str) -> list[tuple[Any, ...]]:
+        return self.connection.execute(sql).fetchall()
+
+    def first(self, sql: str) -> tuple[Any, ...] | None:
+        return next(iter(self.rows(f"{sql} LIMIT 1")), None)
+
+    def value(self, sql: str) -> Any:
+        return self.rows(sql)[0][0]
+
+    def types(self, sql: str) -> dict[str, str]:
+        """The columns of a SELECT, with their types."""
+        return {row[0]: row[1] for row in self.rows(f"DESCRIBE {sql}")}
+
+    def temporary(self, sql: str, *, lasting: bool = False) -> str:
+        """Store a SELECT until the enclosing `scratch` ends or, if `lasting`, the load does."""
+        name = f"temp.main._loading_{next(self._numbers)}"
+        self.run(f"CREATE OR REPLACE TEMP TABLE {name} AS {sql}")
+        if not lasting:
+            self._temporaries.append(name)
+        return name
+
+    @contextmanager
+    def scratch(self) -> Iterator[None]:
+        """Drop the temporary tables that the block makes."""
+        mark = len(self._temporaries)
+        yield
+        while len(self._temporaries) > mark:
+            self.run(f"DROP TABLE {self._temporaries.pop()}")
+
+    def touch(self, table: str) -> None:
+        """Call before writing to a table, so that the change can be told afterwards."""
+        if table in self.first_new:
+            return
+        exists = table in self.tables
+        last = f"SELECT coalesce(max({ROW}), -1) + 1 FROM {quote(table)}"
+        self.first_new[table] = self.value(last) if exists else 0
+        if exists and table in self.schema.dimensions:
+            self.before[table] = self.temporary(f"FROM {quote(table)}", lasting=True)
+
+    def has_changed(self, table: str) -> bool:
+        return table in self.first_new
+
+    def fresh(self, table: str) -> str:
+        """The condition for the rows of a table that no earlier load has checked as they are."""
+        if table in self.rewritten or self.is_redefined(self.feeds[table].owner.name):
+            return "true"
+        return f"{ROW} >= {self.first_new[table]}" if table in self.first_new else "false"
+
+    def is_redefined(self, table: str, *keys: str) -> bool:
+        """Whether the schema says something new about a dimension or fact, under any of `keys`."""
+        if self.previous is None:
+            return True
+        if not self.has_new_schema:
+            return False
+        old, new = (_entry(schema, table) for schema in (self.previous.schema, self.schema))
+        # Order counts: it settles a fact's main date and a level's first hierarchy.
+        return any(repr(old.get(key)) != repr(new.get(key)) for key in keys or {*old, *new})
+
+
+def _entry(schema: Schema, table: str) -> dict[str, Any]:
+    kind = "facts" if table in schema.facts else "dimensions"
+    entry = (schema.document.get(kind) or {}).get(table) or {}
+    return {"is": kind if table in schema.tables else None, **without_passwords(entry)}
