@@ -81,13 +81,13 @@ SHEET = {
 
 
 def test_a_sheet_with_a_title_a_margin_and_mixed_cells(read):
-    write_workbook(read.folder / "a.xlsx", Blank={}, Sales=SHEET)
+    write_workbook(read.folder / "a.xlsx", Blank={}, Notes={"A1": ["Read me"]}, Sales=SHEET)
     table = read.source("a.xlsx")
     assert (table.types, table.rows, table.lines) == (TYPES, ROWS, [6, 8])
 
 
 def test_one_of_several_sheets_must_be_chosen(read):
-    write_workbook(read.folder / "a.xlsx", Notes={"A1": ["Read me"]}, Sales=SHEET)
+    write_workbook(read.folder / "a.xlsx", Notes={"A1": ["Read", "me"]}, Sales=SHEET)
     with pytest.raises(OlapError, match="Notes, Sales"):
         read.source("a.xlsx")
     assert read.source({"path": "a.xlsx", "sheet": "sales"}).rows == ROWS
@@ -114,7 +114,8 @@ def test_a_formula_without_a_saved_value_is_not_taken_for_an_empty_cell(read):
     for row in (["id", "price"], [1, 1.5], [2, "=B2*2"]):
         workbook.active.append(row)
     workbook.save(read.folder / "a.xlsx")
-    assert read.source("a.xlsx").column("price") == ["1.5", "#UNCALCULATED"]
+    with pytest.raises(OlapError, match="B3 has never been calculated"):
+        read.source("a.xlsx")
 
 
 def test_a_merged_label_stands_for_each_of_its_rows(read):

@@ -26,6 +26,7 @@ from olapkit.loading.sources.columns import (
     literal,
     stored_type,
 )
+from olapkit.loading.sources.grids import BLANKS
 from olapkit.loading.sources.guessing import guess_all, likeliest
 from olapkit.loading.sources.inputs import Input
 from olapkit.loading.sources.raw import Raw, Scratch
@@ -35,6 +36,7 @@ SAMPLE_ROWS = 1_000
 REFUSED = "_refused"  # a row's values as text if one of them does not fit, else NULL
 
 _SHAPES = 200
+_NUMBERING = f"COLUMNS('^({ROW}|file_index)$')"
 
 
 @dataclass(frozen=True, slots=True)
@@ -145,14 +147,22 @@ class Conversion:
 
     def _convert(self, copy: bool) -> None:
         checked = [column for column in self.wanted if self._can_fail(column)]
-        typed = ", ".join(f"{reading.sql} AS t{c}" for c, reading in self.readings.items())
+        casts = "".join(
+            f", TRY_CAST({c} AS {r.type}) AS q{c}"
+            for c, r in self.readings.items()
+            if r.is_canonical
+        )
+        typed = ", ".join(
+            f"{_quickest(c, reading)} AS t{c}" for c, reading in self.readings.items()
+        )
         failed = " OR ".join(f"(t{c} IS NULL AND {c} IS NOT NULL)" for c in checked) or "false"
         texts = ", ".join(f"{column}::VARCHAR" for column in self.wanted)
         kept = [f"t{column} AS {column}" for column in self.wanted]
         kept.append(f"CASE WHEN {failed} THEN [{texts}] END AS {REFUSED}")
         if self.raw.numbered:
-            kept.append(f"* EXCLUDE ({', '.join(f'{c}, t{c}' for c in self.wanted)})")
-        self.rows = f"SELECT {', '.join(kept)} FROM (SELECT *, {typed} FROM ({self._cleaned()}))"
+            kept.append(_NUMBERING)
+        cast = f"SELECT *{casts} FROM ({self._cleaned()})"
+        self.rows = f"SELECT {', '.join(kept)} FROM (SELECT *, {typed} FROM ({cast}))"
         if self.table:
             self.scratch.cursor.execute(f"DROP TABLE {self.table}")
             self.table = None
@@ -235,12 +245,24 @@ class Conversion:
                 value = f"CASE {' '.join(cases)} ELSE {value} END"
             columns.append(f"{value} AS {column}")
         if self.raw.numbered:
-            columns.append(f"* EXCLUDE ({', '.join(f'c{i}' for i in range(len(self.raw.names)))})")
+            columns.append(_NUMBERING)
         return f"SELECT {', '.join(columns)} FROM ({self.raw.select})"
 
 
+def _quickest(column: str, reading: Reading) -> str:
+    """A cast that prints as the text it was given is exact, and cheaper than a pattern."""
+    if not reading.is_canonical:
+        return reading.sql
+    is_exact = f"q{column}::VARCHAR = {column} AND NOT suffix({column}, 'infinity')"
+    return f"CASE WHEN {is_exact} THEN q{column} ELSE {reading.sql} END"
+
+
 def _trimmed(text: str) -> str:
-    return f"nullif(trim({text}, ' \t\u00a0'), '')"
+    """Trimming is slow, so only the values that may need it get it."""
+    ends = " OR ".join(f"suffix({text}, '{blank}')" for blank in BLANKS)
+    test = f"{text} < '!' OR prefix({text}, '\u00a0') OR {ends}"
+    spaces = f"trim(CASE WHEN contains({text}, '\t') THEN trim({text}, '{BLANKS}') ELSE {text} END)"
+    return f"CASE WHEN {test} THEN nullif({spaces}, '') ELSE {text} END"
 
 
 def _missing_test(value: str, type_: str, codes: Sequence[str]) -> str | None:

@@ -6,6 +6,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime
+from functools import lru_cache
 from typing import NamedTuple
 
 from olapkit.loading.sources.columns import DATE, TIME, TIMESTAMP, ZONED, literal
@@ -111,6 +112,7 @@ def _may_be_code(match: re.Match[str], clues: Clues) -> bool:
     return len(match[6]) < 4 and match[3] != "/" and not (clues.insist or clues.dates or match[7])
 
 
+@lru_cache(maxsize=10_000)
 def _parses(value: str, format_: str) -> bool:
     try:
         datetime.strptime(value, format_)
@@ -134,7 +136,9 @@ def _reading(column: str, forms: Sequence[_Form], clues: Clues) -> Reading:
     usable = {form for form in forms if form.type != ZONED or type_ == ZONED}
     cases = [_case(column, form, type_) for form in sorted(usable)]
     sql = f"CASE {' '.join(cases)} END" if cases else f"NULL::{type_}"
-    return Reading(type_, sql, len(forms))
+    return Reading(
+        type_, sql, len(forms), is_canonical=usable == {("%Y-%m-%d", type_)} and type_ == DATE
+    )
 
 
 def _case(column: str, form: _Form, type_: str) -> str:

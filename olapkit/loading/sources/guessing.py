@@ -29,7 +29,9 @@ def guess_all(columns: Mapping[str, tuple[Sequence[str], Clues]]) -> dict[str, R
 
 def guess(column: str, values: Sequence[str], clues: Clues) -> Reading:
     """The reading that suits all the values, else text. If `clues` insist, the likeliest."""
-    text = Reading(TEXT, f"nfc_normalize(replace({column}, '\u00a0', ' '))", len(values))
+    tidy = f"nfc_normalize(replace({column}, '\u00a0', ' '))"
+    is_ascii = f"strlen({column}) = length({column})"
+    text = Reading(TEXT, f"CASE WHEN {is_ascii} THEN {column} ELSE {tidy} END", len(values))
     if TEXT in (clues.type, clues.stored):
         return text
     if not values and not clues.type:

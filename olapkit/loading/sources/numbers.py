@@ -135,7 +135,13 @@ def _reading(column: str, style: _Style, values: Sequence[str], clues: Clues) ->
     cases = f"WHEN {test} THEN TRY_CAST({plain} AS {type_})"
     if clues.type == FLOAT:
         cases += f" WHEN regexp_full_match({column}, '{_FLOAT_WORDS}') THEN {column}::DOUBLE"
-    return Reading(type_, f"CASE {cases} END", len(values))
+    printed = r"-?[0-9]+" + (rf"\.[0-9]{{{digits[1]}}}" if digits and digits[1] else "")
+    is_canonical = (
+        bool(digits) and style.thousands != "." and all(map(re.compile(printed).fullmatch, values))
+    )
+    return Reading(
+        type_, f"CASE {cases} END", len(values), is_canonical=is_canonical and bool(values)
+    )
 
 
 def _finite_sql(plain: str) -> str:

@@ -45,6 +45,7 @@ class Reading:
     decimal: str | None = None
     dates: str | None = None
     doubt: Doubt | None = None
+    is_canonical: bool = False  # most values are written as DuckDB prints them
 
 
 def undecided(readings: Sequence[Reading], value: str, cause: str, fix: str) -> Reading:
@@ -52,4 +53,4 @@ def undecided(readings: Sequence[Reading], value: str, cause: str, fix: str) -> 
     first, *others = readings
     test = " AND ".join(f"({other.sql}) IS NOT NULL" for other in others)
     sql = f"CASE WHEN {test} THEN {first.sql} END"
-    return replace(first, sql=sql, doubt=Doubt(value, cause, fix))
+    return replace(first, sql=sql, is_canonical=False, doubt=Doubt(value, cause, fix))

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import datetime
-import io
 import re
 import zipfile
 import zlib
 from collections.abc import Iterator
 from itertools import islice
-from typing import Any
+from typing import Any, BinaryIO
 
 from olapkit.errors import require, suggest
 from olapkit.loading.sources.grids import HEAD_ROWS, Record, body, find_header, is_blank
@@ -20,8 +19,7 @@ from olapkit.schema.model import spelling
 MAX_UNPACKED_BYTES = 1_000_000_000
 
 _EXCEL_DIGITS = 15
-_ERROR_CELL = re.compile(rb'(<(?:\w+:)?c\b[^<>]*?) t="e"')
-_UNCALCULATED_CELL = re.compile(rb'<c((?: [rs]="\w+")*)><f>[^<]*</f>(?:<v ?/>|<v></v>)?</c>')
+_UNCALCULATED = re.compile(rb'<c r="(\w+)"(?: s="\d+")?><f>[^<]*</f>(?:<v ?/>|<v></v>)?</c>')
 
 
 def read_workbook(input_: Input, scratch: Scratch) -> Raw:
@@ -35,7 +33,7 @@ def read_workbook(input_: Input, scratch: Scratch) -> Raw:
 
     def records() -> Iterator[Record]:
         for sheet in sheets.values():
-            for line, values in enumerate(_rows(sheet), 1):
+            for line, values in enumerate(_rows(input_, sheet), 1):
                 cells = [_text(value, source.decimal) for value in values]
                 if line >= (source.header or 1) and not is_blank(cells):
                     yield Record(line, line, cells)
@@ -53,12 +51,14 @@ def read_workbook(input_: Input, scratch: Scratch) -> Raw:
 
 
 def read_sheets(input_: Input) -> dict[str, Any]:
-    """The sheet that the source names, or else all the visible ones that have cells."""
+    """The sheet that the source names, or else the visible ones with more than notes."""
     calamine = require("python_calamine", "xlsx")
+    assert input_.path
     try:
-        content = _with_errors_as_text(input_)
-        content.seek(0)
-        workbook = calamine.CalamineWorkbook.from_filelike(content)
+        with input_.path.open("rb") as file:
+            _check_archive(input_, file)
+            file.seek(0)
+            workbook = calamine.CalamineWorkbook.from_filelike(file)
         names = [
             sheet.name
             for sheet in workbook.sheets_metadata
@@ -70,42 +70,44 @@ def read_sheets(input_: Input) -> dict[str, Any]:
                 fix = suggest(wanted, workbook.sheet_names, "sheets")
                 raise input_.error("unknown-sheet", f"There is no sheet '{wanted}'.", fix)
             names = [name]
-        sheets = {name: workbook.get_sheet_by_name(name) for name in names}
+        merged = _has_merged_cells(input_)
+        sheets = {n: workbook.get_sheet_by_name(n, load_merged_cells=merged) for n in names}
     except (calamine.CalamineError, zipfile.BadZipFile, zlib.error, OSError) as error:
         fix = "save it again as a workbook without a password."
         raise input_.error("unreadable-file", f"Cannot read this workbook: {error}.", fix) from None
-    return {name: sheet for name, sheet in sheets.items() if sheet.start is not None}
+    filled = {name: sheet for name, sheet in sheets.items() if sheet.start is not None}
+    return {name: sheet for name, sheet in filled.items() if sheet.width > 1} or filled
 
 
-def _with_errors_as_text(input_: Input) -> io.BytesIO:
-    """The workbook, changed so that calamine does not take #DIV/0! for an empty cell."""
-    assert input_.path
-    original = io.BytesIO(input_.path.read_bytes())
-    if not zipfile.is_zipfile(original):
-        return original
-    changed = io.BytesIO()
-    with zipfile.ZipFile(original) as old, zipfile.ZipFile(changed, "w") as new:
-        if sum(member.file_size for member in old.infolist()) > MAX_UNPACKED_BYTES:
+def _check_archive(input_: Input, file: BinaryIO) -> None:
+    """Refuse a workbook that is too large, or whose formulas would be read as empty cells."""
+    if not zipfile.is_zipfile(file):
+        return
+    with zipfile.ZipFile(file) as archive:
+        if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED_BYTES:
             cause = f"The workbook unpacks to over {MAX_UNPACKED_BYTES:,} bytes, the limit."
             raise input_.error("too-large", cause, "save the sheet as CSV.")
-        for name in old.namelist():
-            part = old.read(name)
-            if "worksheets/" in name and b' t="e"' in part:
-                part = _ERROR_CELL.sub(rb'\1 t="str"', part)
-            if "worksheets/" in name and b"</f>" in part:
-                part = _UNCALCULATED_CELL.sub(rb'<c\1 t="str"><v>#UNCALCULATED</v></c>', part)
-            new.writestr(name, part)
-    return changed
+        for part in (archive.read(name) for name in archive.namelist() if "worksheets/" in name):
+            if b"</f>" in part and (cell := _UNCALCULATED.search(part)):
+                cause = f"The formula in cell {cell[1].decode()} has never been calculated."
+                fix = "open the workbook in a spreadsheet program and save it."
+                raise input_.error("uncalculated-formula", cause, fix)
 
 
-def _rows(sheet: Any) -> Iterator[list[Any]]:
+def _has_merged_cells(input_: Input) -> bool:
+    return not str(input_.path).lower().endswith(".ods")  # calamine cannot list them there
+
+
+def _rows(input_: Input, sheet: Any) -> Iterator[list[Any]]:
     """A sheet's rows from the first. A label merged down a column is in each of its rows."""
     merged: dict[int, list[tuple[int, int]]] = {}
-    for (top, left), (bottom, right) in sheet.merged_cell_ranges or ():
+    for (top, left), (bottom, right) in (
+        sheet.merged_cell_ranges if _has_merged_cells(input_) else ()
+    ):
         if left == right and left >= sheet.start[1]:
             merged.setdefault(top, []).append((left - sheet.start[1], bottom))
     carried: dict[int, tuple[Any, int]] = {}
-    for number, values in enumerate(sheet.iter_rows()):
+    for number, values in enumerate(sheet.iter_rows(preserve_errors=True)):
         for column, (label, bottom) in carried.items():
             if number <= bottom:
                 values[column] = label
@@ -122,4 +124,4 @@ def _text(value: Any, decimal: str | None) -> str:
     elif isinstance(value, datetime.timedelta):
         minutes, seconds = divmod(round(abs(value.total_seconds())), 60)
         return f"{'-' * (value.days < 0)}{minutes // 60}:{minutes % 60:02}:{seconds:02}"
-    return spell(value, decimal) or ""
+    return spell(getattr(value, "value", value), decimal) or ""  # an error's is #DIV/0!
