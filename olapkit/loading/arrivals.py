@@ -31,13 +31,12 @@ class Delivery:
     """What a load brings for one feed.
 
     `base` is the schema's folder if the inputs are all that the schema declares. `mode` is the
-    choice that was given for this load, and `retry` asks for the receipts' rows to be read again.
+    choice that was given for this load.
     """
 
     inputs: Sequence[Input]
     base: Path | None = None
     mode: str | None = None
-    retry: frozenset[int] = frozenset()
 
 
 @dataclass(slots=True)
@@ -58,7 +57,7 @@ class Arrival:
 
     @property
     def is_renewed(self) -> bool:
-        """Whether its rows can stand in for all the earlier ones, with no loss that was not asked."""
+        """Whether its rows can stand in for all the earlier ones, with no loss unasked."""
         return self.replaces or (self.reread and self.kind in ("same", "grown"))
 
     @property
@@ -111,12 +110,10 @@ def sort_out(
     else:
         arrivals = _follow_contents(arrivals, receipts, delivery)
     absent = _absent(feed, delivery, arrivals, receipts)
-    retry = set(delivery.retry)
-    if feed.key and delivery.mode == "replace":
-        # Rows that are about to go may have overwritten those of sources that stay.
-        is_shrinking = absent or any(each.kind == "changed" for each in arrivals)
-        retry |= {receipt.id for receipt in receipts if is_shrinking}
-    return _skip_known(feed, arrivals, retry, by_hand), absent
+    # Rows that are about to go may have overwritten those of sources that stay.
+    is_shrinking = absent or any(each.kind == "changed" for each in arrivals)
+    again = bool(feed.key and delivery.mode == "replace" and is_shrinking)
+    return _skip_known(feed, arrivals, again, by_hand), absent
 
 
 def _absent(
@@ -132,14 +129,12 @@ def _absent(
     return [receipt for receipt in others if receipt.location in locations - {None}]
 
 
-def _skip_known(
-    feed: Feed, arrivals: list[Arrival], retry: set[int], by_hand: bool
-) -> list[Arrival]:
+def _skip_known(feed: Feed, arrivals: list[Arrival], again: bool, by_hand: bool) -> list[Arrival]:
     unread, known = [], []
     for arrival in arrivals:
         earlier = arrival.earlier
-        if earlier and earlier.state == "current" and not by_hand:
-            arrival.reread = earlier.rules != arrival.receipt.rules or earlier.id in retry
+        if earlier and earlier.state == "current" and not (by_hand and earlier.declared):
+            arrival.reread = earlier.rules != arrival.receipt.rules or again
         elif earlier:
             arrival.receipt.rules = earlier.rules
         if earlier and arrival.kind == "same" and not arrival.reread:

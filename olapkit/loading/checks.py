@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Collection, Iterator, Sequence
+from typing import Any
 
-from olapkit.errors import Mistakes, OlapError, suggest
+from olapkit.errors import Mistakes, OlapError, Place, suggest
 from olapkit.layout.tables import ROW, quote
 from olapkit.loading import keys
 from olapkit.loading.arrivals import Arrival
-from olapkit.loading.cleaning import Fault, Rows, misfit, row_expression
+from olapkit.loading.cleaning import Fault, Rows, declared_type, mends, misfit, row_expression
 from olapkit.loading.feeds import Feed
 from olapkit.loading.ledger import QUARANTINE
 from olapkit.loading.sources import INPUT, Staged
@@ -71,7 +72,8 @@ def screen(
         failures = work.temporary(_failures(rows, faults, with_records=feed.loading.quarantine))
         if first := work.first(f"FROM {failures} ORDER BY {INPUT}, {ROW}"):
             if not feed.loading.quarantine:
-                raise _failure(staged, first, work.value(f"SELECT count(*) FROM {failures}"))
+                count = work.value(f"SELECT count(*) FROM {failures}")
+                raise _failure(staged.place(*first[:2]), first, count)
             select += f" ANTI JOIN {failures} USING ({INPUT}, {ROW})"
             rejects.append(f"FROM {failures}")
     return select, work.temporary(" UNION ALL ".join(rejects)) if rejects else None
@@ -95,14 +97,14 @@ def _failures(rows: Rows, faults: Sequence[Fault], with_records: bool) -> str:
         WHERE _load_fault IS NOT NULL"""
 
 
-def _failure(staged: Staged, first: tuple[int, int, str, str, str, None], count: int) -> OlapError:
-    index, row, column, value, reason, _ = first
+def _failure(place: Place, first: Sequence[Any], count: int) -> OlapError:
+    column, value, reason = first[2:5]
     holds = "is empty" if value is None else f"has {shown(value)}"
     cause = f"Column '{column}' {holds}, which {reason}."
     if count > 1:
         cause += f" In all, {counted(count)} fail."
     fix = "correct the row or the rule, or set such rows aside with 'on_error: quarantine'."
-    return OlapError("failed-check", cause, fix, staged.place(index, row))
+    return OlapError("failed-check", cause, fix, place)
 
 
 def _faults(store: Store, rows: Rows, check: Check, superseded: Collection[int]) -> Iterator[Fault]:
@@ -188,8 +190,47 @@ def _is_repeat(store: Store, rows: Rows, name: str, superseded: Collection[int])
     return condition
 
 
+def screen_stored(store: Store) -> None:
+    """Hold the stored rows to the rules that came after them."""
+    work, feed, rules = store.work, store.feed, store.feed.loading
+    old = work.old_feeds.get(feed.table)
+    if old is None or not work.is_redefined(feed.owner.name):
+        return
+    receipts = {receipt.id: receipt for receipt in work.ledger.receipts(feed.table)}
+    columns = f"{listed(store.own)}, {SOURCE} AS {INPUT}, {ROW}"
+    rows, mistakes = Rows(f"SELECT {columns} FROM {store.name}", store.own), Mistakes()
+    faults = rows.faults
+    for derived in (each for each in rules.derived if not mends(each)):
+        if declared_type(feed, derived.name):
+            (name,) = store.spelled([derived.name])
+            sql = row_expression(work, derived.sql, rows.select, rows.types, feed.name)
+            reason = f"does not fit {rows.types[name]}"
+            faults.append(Fault(f"{quote(name)} IS DISTINCT FROM {sql}", name, sql, reason))
+    for check in (each for each in rules.checks if each not in old.loading.checks):
+        with mistakes.collect(check.place):
+            faults += _faults(store, rows, check, receipts.keys())
+    mistakes.raise_any()
+    if not faults:
+        return
+    failures = work.temporary(_failures(rows, faults, rules.quarantine))
+    for number, count in work.rows(f"SELECT {INPUT}, count(*) FROM {failures} GROUP BY 1"):
+        source, failed = receipts[number].name, f"FROM {failures} WHERE {INPUT} = {number}"
+        if not rules.quarantine:
+            raise _failure(Place(source), work.rows(f"{failed} ORDER BY {ROW} LIMIT 1")[0], count)
+        work.run(f"""
+            INSERT INTO {QUARANTINE} SELECT {literal(feed.name)}, {literal(source)}, NULL,
+                "column", value, reason, record, {number} {failed}""")
+        store.delete(f"old.{ROW} IN (SELECT {ROW} {failed})")
+        _count_rejects(work, feed, source, count)
+
+
+def _count_rejects(work: Work, feed: Feed, source: str, count: int) -> None:
+    work.ledger.tally(feed.name, source).rejected += count
+    log.warning("%s: %s of %s went to quarantine.", feed.name, counted(count), source)
+
+
 def check_unique_columns(store: Store) -> None:
-    """Refuse a repeat that no single new row is to blame for, as among rows loaded before."""
+    """Refuse a repeat that no single new row is to blame for, as when an export is appended."""
     feed = store.feed
     member = f"({listed(store.spelled(feed.key))})" if feed.history else ROW
     for check in (each for each in feed.loading.checks if each.unique):
@@ -227,7 +268,4 @@ def set_aside(
                 [feed.name, receipt.name, lines, *details, receipt.id],
             )
         if news:
-            work.ledger.tally(feed.name, receipt.name).rejected += len(news)
-            log.warning(
-                "%s: %s of %s went to quarantine.", feed.name, counted(len(news)), receipt.name
-            )
+            _count_rejects(work, feed, receipt.name, len(news))

@@ -53,6 +53,7 @@ def add_rows(work: Work, feed: Feed, delivery: Delivery, check_shape: Callable[[
         keep(store, gone, for_good=bool(feed.key) or mode == "append")
         if work.has_changed(feed.table) or work.is_redefined(feed.owner.name):
             store.check_joins()
+            checks.screen_stored(store)
             checks.check_unique_columns(store)
 
 

@@ -174,10 +174,10 @@ def check_stored_keys(store: Store) -> None:
     key = store.spelled(feed.key)
     is_empty = " OR ".join(f"{quote(name)} IS NULL" for name in key)
     newest = f"{VALID_TO} DESC, {VALID_FROM} DESC, {ROW} DESC" if feed.history else f"{ROW} DESC"
-    surplus = work.temporary(f"""
-        SELECT {ROW}, {listed(key)} FROM {store.name}
-        QUALIFY row_number() OVER (PARTITION BY {listed(versions.identity(store))} ORDER BY {newest})
-            > 1 OR {is_empty}""")
+    age = f"row_number() OVER (PARTITION BY {listed(versions.identity(store))} ORDER BY {newest})"
+    surplus = work.temporary(
+        f"SELECT {ROW}, {listed(key)} FROM {store.name} QUALIFY {age} > 1 OR {is_empty}"
+    )
     if found := work.first(f"FROM {surplus} ORDER BY ALL"):
         if not work.drop:
             cause = (

@@ -91,6 +91,7 @@ def _compare(store: Store, batch: Batch, index: int) -> tuple[int, str]:
     added = set(has) - set(had)
     derived = store.spelled(each.name for each in store.feed.loading.derived if added)
     columns = [name for name in store.own if name not in added and name not in derived]
+    columns = columns or list(store.own)
     stored = f"FROM {store.name} WHERE {SOURCE} = {arrival.earlier.id}"
     rows = f"FROM ({batch.select}) WHERE {INPUT} = {index}"
     if arrival.is_partial:
@@ -124,7 +125,7 @@ def _check_watermark(store: Store, batch: Batch, index: int, fresh: str) -> None
 def _find_known(
     store: Store, batch: Batch, mode: str | None, doomed: Sequence[Receipt], gone: list[Receipt]
 ) -> set[int]:
-    """The new inputs that hold just the rows of a known source. Any other overlap needs a choice."""
+    """The new inputs that hold just a known source's rows. Any other overlap needs a choice."""
     work, known = store.work, set()
     overlaps = _overlaps(store, batch, doomed)
     if not overlaps:
@@ -169,9 +170,8 @@ def _overlaps(store: Store, batch: Batch, doomed: Sequence[Receipt]) -> dict[int
     rows = f"({batch.select}) WHERE {among(INPUT, new)}"
     # A few narrow columns rule out nearly every stored row at a fraction of the cost of them all.
     probe = f"hash({listed(sorted(columns, key=lambda n: store.own[n] == TEXT)[:_PROBED_COLUMNS])})"
-    suspects = store.work.temporary(
-        f"SELECT {ROW} FROM {store.name} WHERE {staying} AND {probe} IN (SELECT {probe} FROM {rows})"
-    )
+    is_suspect = f"{staying} AND {probe} IN (SELECT {probe} FROM {rows})"
+    suspects = store.work.temporary(f"SELECT {ROW} FROM {store.name} WHERE {is_suspect}")
     if not store.work.first(f"FROM {suspects}"):
         return {}
     copies = f"{listed(columns)}, count(*) AS _load_copies"

@@ -46,7 +46,7 @@ class Receipt:
     state: Literal["current", "kept", "replaced"] = "current"
     digest: str | None = None
     size: int = 0
-    extent: int = 0
+    extent: int = field(default=0, compare=False)
     rules: str = ""
     columns: list[str] = field(default_factory=list)
     stamp: str = field(default="", compare=False)

@@ -103,9 +103,10 @@ def occurrences(work: Work, dimension: Dimension, uses: Uses) -> tuple[str, list
                 values[name] = found.name
         seen.add(table.name)
         columns = ", ".join(f"{quote(old)} AS {quote(new)}" for new, old in values.items())
+        is_known = " OR ".join(f"{quote(name)} IS NOT NULL" for name in stored)
         branches.append(
             f"SELECT {columns}, {recency(work, None if role.bridge else fact)} AS {RECENCY} "
-            f"FROM {quote(table.name)} WHERE {' OR '.join(f'{quote(n)} IS NOT NULL' for n in stored)}"
+            f"FROM {quote(table.name)} WHERE {is_known}"
         )
     nothing = ", ".join(f"NULL::TEXT AS {quote(name)}" for name in dimension.key)
     none = f"SELECT {nothing}, 0 AS {RECENCY} LIMIT 0"

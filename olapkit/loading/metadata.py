@@ -41,7 +41,7 @@ def quarantine(connection: Connection, table: str | None = None) -> pa.Table:
 
 
 def lineage(catalog: Catalog, table: str | None = None) -> list[dict[str, str]]:
-    """A row for each stored column: its `table`, `column`, `type`, `source` and cleaning `steps`."""
+    """Each stored column's `table`, `column`, `type`, `source` and cleaning `steps`."""
     schema = catalog.schema
     chosen = [find(schema.tables, table)] if table else list(schema.tables.values())
     feeds, found = all_feeds(schema), []

@@ -47,7 +47,8 @@ def _sorted(schema: Schema, needs: dict[str, set[str]]) -> list[str]:
 
 
 def _reach(needs: dict[str, set[str]], start: str) -> set[str]:
-    found, pending = set(), [start]
+    found: set[str] = set()
+    pending = [start]
     while pending:
         further = needs[pending.pop()] - found
         found |= further

@@ -46,7 +46,8 @@ def cluster(work: Work, fact: Fact) -> None:
         label = "_load_label"
         rows += f"""
             LEFT JOIN (SELECT {keys}, min({value}) AS {label}
-                       FROM {quote(dimension.name)} AS {quote(role.name)} GROUP BY ALL) ON {matches}"""
+                       FROM {quote(dimension.name)} AS {quote(role.name)} GROUP BY ALL)
+            ON {matches}"""
     day = fact_day(work.schema, work.tables, fact)
     order = f"ORDER BY {label}, {to_sql(day) + ', ' if day else ''}{ROW}"
     if fact.name in work.rebuilt or work.is_redefined(fact.name, "partition"):

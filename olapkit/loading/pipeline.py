@@ -21,7 +21,7 @@ from olapkit.loading.migration import migrate
 from olapkit.loading.order import loading_order
 from olapkit.loading.selects import select_input, tables_read
 from olapkit.loading.sources import Input, expand, inputs_of
-from olapkit.loading.statements import SOURCE, literal
+from olapkit.loading.statements import SOURCE
 from olapkit.loading.store import Store
 from olapkit.loading.trees import grow_tree
 from olapkit.loading.work import Work
@@ -176,18 +176,18 @@ def _feed(work: Work, feed: Feed, delivery: Delivery | None) -> None:
         if source.sql and (is_new or any(map(work.has_changed, tables_read(work.schema, source))))
     ]
     delivery = delivery or Delivery([])
-    inputs = [*delivery.inputs, *selects]
-    delivery = replace(delivery, inputs=inputs, retry=_to_retry(work, feed))
+    delivery = replace(delivery, inputs=[*delivery.inputs, *selects])
+    _reopen_quarantine(work, feed)
     add_rows(work, feed, delivery, lambda: None if feed.is_part else _check_names(work, feed.owner))
 
 
-def _to_retry(work: Work, feed: Feed) -> frozenset[int]:
-    """The receipts with rows in quarantine that may only have been waiting for another table."""
+def _reopen_quarantine(work: Work, feed: Feed) -> None:
+    """Have sources read again whose rejected rows may only have been waiting for another table."""
     checks = (check for check in feed.loading.checks if check.references)
-    if not any(work.has_changed(referenced(work.schema, check)[0].name) for check in checks):
-        return frozenset()
-    held = f'SELECT DISTINCT {SOURCE} FROM {QUARANTINE} WHERE "table" = {literal(feed.name)}'
-    return frozenset(number for (number,) in work.rows(held))
+    if any(work.has_changed(referenced(work.schema, check)[0].name) for check in checks):
+        held = {number for (number,) in work.rows(f"SELECT DISTINCT {SOURCE} FROM {QUARANTINE}")}
+        for receipt in (each for each in work.ledger.receipts(feed.table) if each.id in held):
+            receipt.rules = ""
 
 
 def _is_stale(work: Work, table: Table) -> bool:

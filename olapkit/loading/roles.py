@@ -188,7 +188,7 @@ def _check_level(work: Work, fact: Fact, role: Role, dimension: Dimension) -> No
 
 
 def is_member(work: Work, fact: Fact, role: Role) -> str:
-    """The condition that joins a fact to a dimension's row, under the names of the fact and role."""
+    """The condition that joins a fact to a dimension's row, which goes by the role's name."""
     pairs = key_pairs(work.schema, work.tables, fact, role)
     return " AND ".join(f"({to_sql(left)}) = ({to_sql(right)})" for left, right in pairs)
 

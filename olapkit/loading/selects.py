@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from sqlglot import exp
+from sqlglot import TokenType, exp
 from sqlglot.errors import SqlglotError
 from sqlglot.optimizer.scope import traverse_scope
-from sqlglot.tokens import TokenType
 
 from olapkit.errors import OlapError, suggest
 from olapkit.layout.tables import VALID_FROM, VALID_TO, quote
@@ -67,7 +66,7 @@ def _parse(source: Source) -> exp.Expr:
 
 
 def select_input(work: Work, feed: Feed, source: Source) -> Input:
-    """Run a SELECT over the tables as they now are. It sees only the columns that users can name."""
+    """A SELECT as an input. It sees only the columns that users can name."""
     views = []
     for name in tables_read(work.schema, source):
         columns = [each.name for each in work.tables[name].columns]

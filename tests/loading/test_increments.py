@@ -1,0 +1,269 @@
+"""The rule for adding to a table without a key."""
+
+import shutil
+import sqlite3
+from contextlib import closing
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from olapkit import loading
+
+HEAD = "ticket,amount"
+SCHEMA = "facts: {sales: {source: 'in/*', measures: {total: sum(amount)}}}"
+
+
+@pytest.fixture
+def sales(site):
+    site.write("in/a.csv", HEAD, "1,10", "2,20")
+    site.build(SCHEMA)
+    return site
+
+
+def amounts(site):
+    return site.values("sales", "amount")
+
+
+def test_an_unchanged_source_is_skipped_with_a_note(sales, caplog):
+    sales.write("in/a.csv", HEAD, "1,10", "2,20")
+    assert sales.build().is_empty
+    assert "skipped in/a.csv, already loaded" in caplog.text
+
+
+def test_a_new_file_is_appended(sales):
+    sales.write("in/b.csv", HEAD, "3,30")
+    change = sales.build()
+    assert amounts(sales) == [10, 20, 30]
+    assert sales.column(f"SELECT amount FROM sales WHERE _row >= {change.appended['sales']}") == [
+        30
+    ]
+    assert not change.rewritten
+
+
+def test_a_grown_file_adds_its_new_rows_even_if_they_repeat_old_ones(sales):
+    sales.grow("in/a.csv", "2,20", "3,30")
+    assert not sales.build().rewritten
+    assert amounts(sales) == [10, 20, 20, 30]
+
+
+def test_a_last_line_that_was_only_half_written_is_no_growth(site):
+    (site.write("in/a.csv")).write_text(f"{HEAD}\n1,10\n2,2")
+    site.build(SCHEMA)
+    site.grow("in/a.csv", "0", "3,30")
+    with site.refuses("append-or-replace"):
+        site.build()
+
+
+def test_growth_is_seen_in_any_order_and_format(site):
+    path = site.write("in/a.parquet")
+    pq.write_table(pa.table({"amount": [1, 1, 2]}), path)
+    site.build(SCHEMA)
+    pq.write_table(pa.table({"amount": [3, 2, 1, 1, 1]}), path)
+    assert not site.build().rewritten
+    assert amounts(site) == [1, 1, 2, 3, 1]
+
+
+def test_a_copy_a_move_and_a_resaved_file_add_nothing(sales):
+    shutil.copy("in/a.csv", "in/copy.csv")
+    sales.build()
+    sales.remove("in/a.csv")
+    sales.build()
+    sales.remove("in/copy.csv")
+    sales.write("in/saved.csv", "amount;ticket", "20;2", "10;1")
+    sales.build()
+    sales.grow("in/saved.csv", "30;3")
+    sales.build()
+    assert amounts(sales) == [10, 20, 30]
+
+
+def test_a_rotated_file_leaves_its_name_to_new_rows(sales):
+    shutil.move("in/a.csv", "in/old.csv")
+    sales.write("in/a.csv", HEAD, "3,30")
+    sales.build()
+    assert amounts(sales) == [10, 20, 30]
+    assert sales.build().is_empty
+
+
+def test_the_project_can_move(sales, tmp_path_factory):
+    moved = type(sales)(shutil.copytree(sales.folder, tmp_path_factory.mktemp("x") / "moved"))
+    moved.grow("in/a.csv", "3,30")
+    moved.build()
+    assert amounts(moved) == [10, 20, 30]
+
+
+@pytest.mark.parametrize(("mode", "expected"), [("append", [10, 20, 30]), ("replace", [30])])
+@pytest.mark.parametrize("name", ["in/a.csv", "in/b.csv"])
+def test_an_overwritten_or_renamed_export_needs_a_choice(sales, name, mode, expected):
+    sales.remove("in/a.csv")
+    sales.write(name, HEAD, "3,30")
+    with sales.refuses("append-or-replace", name, "--append", "--replace"):
+        sales.build()
+    assert bool(sales.build(mode=mode).rewritten) == (mode == "replace")
+    assert sales.build().is_empty
+    assert sales.build(mode=mode).is_empty
+    assert amounts(sales) == expected
+
+
+def test_the_schema_can_choose_and_no_flag_overrides_it(site):
+    site.write("day.csv", HEAD, "1,10")
+    site.build("facts: {sales: {source: day.csv, on_change: append}}")
+    for row in ("2,20", "1,10", "3,30"):  # the first day's file comes twice
+        site.write("day.csv", HEAD, row)
+        site.build(mode="replace")
+    assert amounts(site) == [10, 20, 30]
+
+
+def test_rows_stay_when_their_source_has_gone(sales, caplog):
+    sales.remove("in/a.csv")
+    sales.build()
+    assert amounts(sales) == [10, 20]
+    assert "kept the rows of in/a.csv" in caplog.text
+    with sales.refuses("missing-file"):
+        sales.build(mode="replace")
+
+
+def test_replace_spares_rows_that_load_added(sales):
+    sales.load("sales", sales.write("extra.csv", HEAD, "9,90"))
+    sales.write("in/a.csv", HEAD, "1,11")
+    sales.build(mode="replace")
+    assert amounts(sales) == [90, 11]
+
+
+def test_a_full_export_beside_the_old_one_needs_a_choice(sales):
+    sales.write("in/full.csv", HEAD, "1,10", "2,20", "3,30")
+    with sales.refuses("append-or-replace", "2 were already loaded from in/a.csv"):
+        sales.build()
+    sales.build(mode="replace")
+    assert sales.build(mode="replace").is_empty
+    assert amounts(sales) == [10, 20, 30]
+
+
+def test_a_window_that_overlaps_the_last_one_needs_a_choice(site):
+    site.write("in/a.csv", HEAD, *(f"{n},{n}" for n in range(20)))
+    site.build(SCHEMA)
+    with site.refuses("append-or-replace", "5 were already loaded"):
+        site.load("sales", site.write("b.csv", HEAD, *(f"{n},{n}" for n in range(15, 35))))
+
+
+def test_rows_that_often_repeat_are_no_overlap(site):
+    site.write("in/a.csv", HEAD, *(f"{n % 5},1" for n in range(40)))
+    site.build(SCHEMA)
+    site.load("sales", site.write("b.csv", HEAD, "0,1", "1,1", "2,1", "3,1"))
+    assert len(amounts(site)) == 44
+
+
+def test_load_follows_the_same_rule(sales):
+    path = sales.write("b.csv", HEAD, "3,30")
+    sales.load("sales", path)
+    assert sales.load("sales", path, mode="append").is_empty
+    sales.write("b.csv", HEAD, "3,31")
+    with sales.refuses("append-or-replace"):
+        sales.load("sales", path)
+    sales.load("sales", path, mode="replace")
+    assert amounts(sales) == [10, 20, 31]
+
+
+def test_a_loaded_file_is_known_when_the_schema_finds_it(sales):
+    sales.load("sales", sales.write("in/b.csv", HEAD, "3,30"))
+    sales.build()
+    assert amounts(sales) == [10, 20, 30]
+
+
+def test_load_replace_with_a_new_file_replaces_the_table_for_good(sales):
+    sales.load("sales", sales.write("full.csv", HEAD, "1,11"), mode="replace")
+    sales.build()
+    assert amounts(sales) == [11]
+    sales.grow("in/a.csv", "3,30")
+    with sales.refuses("append-or-replace"):
+        sales.build()
+
+
+def test_a_frame_is_loaded_once(sales):
+    frame = pa.table({"ticket": [3], "amount": [30]})
+    sales.load("sales", frame)
+    assert sales.load("sales", frame).is_empty
+    assert amounts(sales) == [10, 20, 30]
+
+
+def test_an_inferred_type_widens(sales):
+    change = sales.load("sales", sales.write("b.csv", HEAD, "A3,0.25"))
+    assert sales.values("sales", "(ticket, amount::TEXT)")[1:] == [("2", "20.00"), ("A3", "0.25")]
+    assert change.rewritten == {"sales"}
+
+
+def test_a_column_without_values_has_no_type_yet(site):
+    site.write("in/a.csv", "day,amount,note")
+    site.build("""
+        dimensions: {date: {calendar: {}}}
+        facts: {sales: {source: in/*, dimensions: {date: day}, measures: {total: sum(amount)}}}""")
+    assert site.type_of("sales", "amount") == "BIGINT"
+    site.grow("in/a.csv", "2025-01-01 10:00:00,1.5,7")
+    site.build()
+    assert [site.type_of("sales", name) for name in ("day", "note")] == ["TIMESTAMP", "BIGINT"]
+
+
+def test_a_renamed_column_does_not_lower_a_total(sales):
+    path = sales.write("b.csv", "ticket,amt", "3,30")
+    with sales.refuses("missing-column", "b.csv", "'amount'"):
+        sales.load("sales", path)
+    sales.build(SCHEMA.replace("measures", "defaults: {amount: null}, measures"))
+    sales.load("sales", path)
+    assert amounts(sales) == [10, 20, None]
+
+
+def test_the_history_tells_each_load(sales):
+    sales.write("in/a.csv", HEAD, "3,30")
+    sales.build(mode="replace")
+    lines = loading.history(sales.connection)
+    assert [(each["load"], each["source"], each["added"], each["removed"]) for each in lines] == [
+        (1, "in/a.csv", 2, 0),
+        (2, "in/a.csv", 1, 2),
+    ]
+
+
+def execute(*statements):
+    with closing(sqlite3.connect("shop.db")) as connection, connection:
+        for statement in statements:
+            connection.execute(statement)
+
+
+DATABASE = "facts: {sales: {%s source: {url: 'sqlite:///shop.db', table: t, %s}}}"
+
+
+@pytest.fixture
+def database(site):
+    execute(
+        "CREATE TABLE t (id INT, seen INT, amount INT)", "INSERT INTO t VALUES (1,1,10),(2,2,20)"
+    )
+    return site
+
+
+def test_a_database_table_is_compared_with_the_stored_rows(database):
+    database.build(DATABASE % ("", ""))
+    assert database.build().is_empty
+    execute("INSERT INTO t VALUES (3, 3, 30)")
+    database.build()
+    assert amounts(database) == [10, 20, 30]
+    execute("DELETE FROM t WHERE id = 1")
+    with database.refuses("append-or-replace"):
+        database.build()
+
+
+def test_a_watermark_loses_no_row_that_shares_its_last_value(database):
+    database.build(DATABASE % ("", "watermark: seen"))
+    execute("DELETE FROM t WHERE id = 1", "INSERT INTO t VALUES (3,2,30),(4,5,40),(5,NULL,50)")
+    database.build()
+    assert database.build().is_empty
+    assert sorted(amounts(database)) == [10, 20, 30, 40, 50]
+    execute("UPDATE t SET amount = 41 WHERE id = 4")
+    with database.refuses("append-or-replace"):
+        database.build()
+
+
+def test_a_watermark_with_a_key_upserts(database):
+    database.build(DATABASE % ("key: id,", "watermark: seen"))
+    execute("UPDATE t SET amount = 11, seen = 3 WHERE id = 1", "DELETE FROM t WHERE id = 2")
+    database.build()
+    assert database.build().is_empty
+    assert amounts(database) == [11, 20]
