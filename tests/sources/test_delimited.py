@@ -4,7 +4,12 @@ import pytest
 
 pytestmark = pytest.mark.usefixtures("each_parser")
 
-CLEAN = "id,sold_on,city,price\n1,2024-01-31,Köln,1234.50\n2,2024-02-01,Bath,\n3,2024-03-02,Rome,-0.25\n"
+CLEAN = """\
+id,sold_on,city,price
+1,2024-01-31,Köln,1234.50
+2,2024-02-01,Bath,
+3,2024-03-02,Rome,-0.25
+"""
 TYPES = {"id": "BIGINT", "sold_on": "DATE", "city": "VARCHAR", "price": "DECIMAL(18,2)"}
 ROWS = [
     ("1", "2024-01-31", "Köln", "1234.50"),

@@ -183,6 +183,12 @@ def test_a_folder_of_partitions_is_one_table(read):
     assert read.source("d", missing=["-99"]).rows == [("1", "2023"), (None, "2024")]
 
 
+def test_a_folders_name_never_replaces_a_column(read):
+    (read.folder / "n=7").mkdir()
+    pq.write_table(pa.table({"n": [1, 2]}), read.folder / "n=7" / "a.parquet")
+    assert read.source("n=7/a.parquet").column("n") == ["1", "2"]
+
+
 DATA = {"id": [1, 2], "day": ["2024-01-31", None], "zip": ["012", "7"], "n": [1.5, None]}
 
 

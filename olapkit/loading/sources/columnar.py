@@ -18,8 +18,13 @@ _NO_TYPE = '"NULL"'
 def read_parquet(input_: Input, scratch: Scratch) -> Raw:
     """Select from the file itself, without a copy."""
     assert input_.path
-    scan = parquet_scan([input_.path])
+    scan = f"read_parquet({path_list([input_.path])}, hive_partitioning = false)"
     names, types = _describe(scratch, scan)
+    # Folders such as year=2024 add columns, but must not replace any that the file has.
+    keys = {part.partition("=")[0].lower() for part in input_.path.parent.parts if "=" in part}
+    if keys and keys.isdisjoint(map(str.lower, names)):
+        scan = f"read_parquet({path_list([input_.path])})"
+        names, types = _describe(scratch, scan)
     columns = _renamed(names, types)
     if any(name.lower() in ("file_row_number", "file_index") for name in names):
         return Raw(f"SELECT {columns} FROM {scan}", names, types)  # these hide DuckDB's own
@@ -27,8 +32,8 @@ def read_parquet(input_: Input, scratch: Scratch) -> Raw:
     return Raw(select, names, types, numbered=True)
 
 
-def parquet_scan(paths: Sequence[Path]) -> str:
-    return f"read_parquet([{', '.join(literal(glob.escape(str(path))) for path in paths)}])"
+def path_list(paths: Sequence[Path]) -> str:
+    return f"[{', '.join(literal(glob.escape(str(path))) for path in paths)}]"
 
 
 def read_frame(input_: Input, scratch: Scratch) -> Raw:

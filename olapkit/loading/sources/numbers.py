@@ -34,7 +34,8 @@ class _Style:
     decimal: str
     thousands: str | None
     currency: str
-    lenient: bool  # the column is known to hold numbers, so 007 and 1E5 are no codes
+    lenient: bool  # the column is known to hold numbers, so 007 is no code
+    has_fractions: bool  # nor, among these, is 1E5
 
     @property
     def whole(self) -> str:
@@ -47,7 +48,7 @@ class _Style:
             mark = _SEPARATORS[self.thousands]
             whole = f"(?:{whole}|[1-9][0-9]{{0,2}}(?:{mark}[0-9]{{2,3}})*{mark}[0-9]{{3}})"
         fraction = f"(?:{whole})?{point}[0-9]+"
-        bare_sign = "[-+]?" if self.lenient else "[-+]"
+        bare_sign = "[-+]?" if self.lenient or self.has_fractions else "[-+]"
         power = "[0-9]{1,3}"
         body = f"(?:{fraction}(?:[eE][-+]?{power})?|{whole}(?:[eE]{bare_sign}{power})?)"
         sign = f"[-+{_MINUS}]"
@@ -78,7 +79,8 @@ def read_numbers(column: str, values: Sequence[str], clues: Clues) -> Reading | 
     currency = next((sign for value in values for sign in _CURRENCIES if sign in value), "")
     found = {}
     for mark in clues.decimal or ".,":
-        styles = [_Style(mark, t, currency, clues.insist) for t in _thousands(mark, values, clues)]
+        style = _Style(mark, None, currency, clues.insist, any(mark in value for value in values))
+        styles = [replace(style, thousands=sign) for sign in _thousands(mark, values, clues)]
         fits = [(style, style.matching(values)) for style in styles]
         if fits:
             found[mark] = max(fits, key=lambda fit: len(fit[1]))

@@ -10,7 +10,7 @@ from typing import Any, Self
 import duckdb
 
 from olapkit.errors import OlapError, Place
-from olapkit.loading.sources.columnar import parquet_scan, read_frame, read_parquet, read_select
+from olapkit.loading.sources.columnar import path_list, read_frame, read_parquet, read_select
 from olapkit.loading.sources.columns import (
     FAST_DIGITS,
     INPUT,
@@ -298,7 +298,7 @@ def _branches(parts: Sequence[Conversion], columns: Mapping[str, str]) -> Iterat
             while index + count < len(parts) and _scan_pattern(parts[index + count]) == pattern:
                 count += 1
             paths = [other.input.path for other in parts[index : index + count] if other.input.path]
-            rows = rows.replace(parquet_scan(paths[:1]), parquet_scan(paths))
+            rows = rows.replace(path_list(paths[:1]), path_list(paths))
             number = f"({index} + file_index)" if count > 1 else number
         tests = [f"{REFUSED} IS NULL"] if part.has_misfits else []
         where = " WHERE " + " AND ".join([*tests, _watermark_test(part)])
@@ -324,7 +324,7 @@ def _scan_pattern(part: Conversion) -> tuple[str, list[str | None]] | None:
     """How a Parquet file is read in place, apart from its path."""
     if part.table or part.has_misfits or not part.input.path:
         return None
-    return part.rows.replace(parquet_scan([part.input.path]), ""), part.raw.types
+    return part.rows.replace(path_list([part.input.path]), ""), part.raw.types
 
 
 def _misfits_sql(part: Conversion, index: int) -> str:

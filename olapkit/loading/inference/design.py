@@ -1,0 +1,253 @@
+"""Decides which tables are facts, and describes them and their dimensions as a schema document.
+
+A fact is a table that nothing refers to, or a table of events, such as orders. What a fact refers
+to is a dimension, and what a dimension refers to is joined into it. Events and tables of dates are
+joined into the fact instead, which then has their dimensions and dates.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from olapkit.loading.inference import words
+from olapkit.loading.inference.dependencies import Dependencies
+from olapkit.loading.inference.flat import Inner, inner_dimensions, is_event
+from olapkit.loading.inference.hierarchies import (
+    MAX_LEVELS,
+    Field,
+    can_be_level,
+    describe_levels,
+    label_among,
+    short_form,
+    without_second_ladders,
+)
+from olapkit.loading.inference.measures import describe_measures, is_amount
+from olapkit.loading.inference.profiles import Column, Link, Table
+from olapkit.loading.inference.stars import Joined, one_or_all, role_names
+from olapkit.loading.sources.columns import TEXT
+from olapkit.storage.engine import Connection
+
+CALENDAR = "date"
+MAX_MEMBERS = 1_000  # of a fact's own level, unless it is a key
+
+_RESERVED = "SELECT keyword_name FROM duckdb_keywords() WHERE keyword_category <> 'unreserved'"
+_COUNTED = ("customer", "client", "user", "member", "patient", "account")
+
+
+def design(connection: Connection, tables: Sequence[Table], notes: list[str]) -> dict[str, Any]:
+    """The schema as plain data. Tables that find no place in it get a note."""
+    referred = {link.target for table in tables for link in table.links}
+    facts = [table for table in tables if _is_fact(table, referred)] or [
+        max(tables, key=lambda table: table.rows)
+    ]
+    designer = _Designer(connection)
+    names = {table: designer.name_fact(table) for table in facts}
+    described = {name: designer.fact(name, table) for table, name in names.items()}
+    if unused := [table.found.inputs[0].name for table in tables if table not in designer.used]:
+        notes.append(f"Left out, because no fact refers to them: {', '.join(unused)}.")
+    return {"dimensions": designer.dimensions, "facts": described}
+
+
+def _is_fact(table: Table, referred: set[Table]) -> bool:
+    linked = [column for link in table.links for column in link.via]
+    has_amounts = any(is_amount(c) and c not in (*linked, *table.key) for c in table.columns)
+    if table in referred:
+        return _is_events(table) and has_amounts
+    if table.found.is_named or not referred:
+        return True
+    is_copy = any(
+        table.key
+        and [c.word for c in other.key] == [c.word for c in table.key]
+        and words.stem(table.key[0].word)
+        for other in referred
+    )
+    has_dates = any(column.is_moment for column in table.columns) and not _day(table)
+    is_list = bool(table.key) and not table.links and not has_dates
+    return not is_copy and not is_list and (has_amounts or has_dates or len(table.links) > 1)
+
+
+def _is_events(table: Table) -> bool:
+    noun = words.singular(table.name.removesuffix("_header").split("_")[-1])
+    has_dates = any(c.is_moment for c in table.columns) or any(_day(k.target) for k in table.links)
+    return noun in words.EVENTS and has_dates
+
+
+def _day(table: Table) -> Column | None:
+    """The date of each row, if this is a table of dates."""
+    if not words.has(words.singular(table.name), ("date", "time", "day", "calendar")):
+        return None
+    return next((column for column in table.columns if column.is_moment and column.is_unique), None)
+
+
+def _joins_fact(_: Table, link: Link) -> bool:
+    return _is_events(link.target) or _day(link.target) is not None
+
+
+class _Designer:
+    """Collects the dimensions that facts need, so that facts share them."""
+
+    def __init__(self, connection: Connection) -> None:
+        self.connection = connection
+        self.dimensions: dict[str, Any] = {}
+        self.used: set[Table] = set()
+        self._fact_names: list[str] = []
+        self._known: dict[Any, str] = {}
+
+    def name_fact(self, table: Table) -> str:
+        self._fact_names.append(words.unused([CALENDAR, *self._fact_names], table.name))
+        return self._fact_names[-1]
+
+    def fact(self, name: str, table: Table) -> dict[str, Any]:
+        joined = Joined(name, table, _joins_fact)
+        own = joined.parts[0]
+        self.used.update(part.table for part in joined.parts)
+        roles = self._calendar_roles(joined)
+        counted: dict[str, Field] = {}
+
+        def add_role(names: Sequence[str], dimension: str, via: Any) -> None:
+            taken = [*roles, *self._fact_names, *(set(self.dimensions) - {dimension})]
+            role = words.unused(taken, *names, f"{names[-1]}_{dimension}")
+            roles[role] = via if role == dimension else {"dimension": dimension, "via": via}
+
+        for part in joined.parts:
+            for link in part.table.links:
+                if _joins_fact(part.table, link) or _day(part.table):
+                    continue
+                dimension = self._dimension(link)
+                if part is own or dimension not in roles:
+                    names = role_names(part.table, link)
+                    names = [dimension, *names[1:]] if names[1:] else names
+                    add_role(names, dimension, joined.texts(part, link.via))
+                if dimension in _COUNTED and len(link.via) == 1:
+                    counted.setdefault(dimension, joined.field(part, link.via[0]))
+        free = joined.free_columns(own)
+        codes = [column for column in free if can_be_level(column)]
+        for inner in inner_dimensions(self.connection, table, codes):
+            dimension = self._inner_dimension(inner)
+            add_role([dimension], dimension, joined.texts(own, [inner.key]))
+            codes = [column for column in codes if column not in inner.columns]
+            if dimension in _COUNTED:
+                counted.setdefault(dimension, joined.field(own, inner.key))
+        for column in table.columns:
+            if is_event(column) and column.is_code and not column.is_unique:
+                counted.setdefault(words.stem(column.word), joined.field(own, column))
+        fields = [joined.field(own, column) for column in codes]
+        for part in joined.parts[1:]:
+            columns = [] if _day(part.table) else joined.free_columns(part)
+            fields += [joined.field(part, column) for column in columns if can_be_level(column)]
+        levels = _fact_levels(fields, [c.name for part in joined.parts for c in part.table.columns])
+        key = _fact_key(table)
+        amounts = [joined.field(own, c) for c in free if is_amount(c) and c not in key]
+        reserved = {word for (word,) in self.connection.execute(_RESERVED).fetchall()}
+        return table.settings | {
+            "key": one_or_all([column.name for column in key]),
+            "joins": joined.describe_joins(),
+            "dimensions": roles,
+            "levels": short_form(levels),
+            "measures": describe_measures(
+                name, amounts, list(counted.items()), CALENDAR in roles, reserved
+            ),
+        }
+
+    def _calendar_roles(self, joined: Joined) -> dict[str, Any]:
+        """The main date is the first that most rows have; an order's goes before its lines'."""
+        dates: list[tuple[tuple[bool, bool], str, Field]] = []
+        for part in joined.parts:
+            day = _day(part.table) if part.name else None
+            for column in [day] if day else [c for c in part.table.columns if c.is_moment]:
+                word = part.name if day and part.name else column.word
+                is_aside = words.has(word, ("update", "updated", "modified", "birth", "loaded"))
+                is_sparse = 10 * column.filled < 9 * part.table.rows
+                rank = (is_aside or is_sparse, "order" not in word)
+                dates.append((rank, word, joined.field(part, column)))
+        roles: dict[str, Any] = {}
+        for _, word, field in sorted(dates, key=lambda date: date[0]):
+            self.dimensions.setdefault(CALENDAR, {"calendar": {}})
+            role = re.sub("_?(date|on|at|time|timestamp)$", "", word) + "_date"
+            name = words.unused([*roles, *self._fact_names], CALENDAR, role.lstrip("_"))
+            roles[name] = (
+                field.text if name == CALENDAR else {"dimension": CALENDAR, "via": field.text}
+            )
+        return roles
+
+    def _dimension_name(self, *choices: str) -> str:
+        taken = [CALENDAR, *self.dimensions, *self._fact_names]
+        return words.unused(taken, *choices, f"{choices[0]}_dim")
+
+    def _inner_dimension(self, inner: Inner) -> str:
+        """Facts share one that is only a key. They might disagree on anything more."""
+        identity = (inner.name, inner.key.type) if not inner.settings else object()
+        if identity not in self._known:
+            self._known[identity] = name = self._dimension_name(inner.name)
+            self.dimensions[name] = inner.settings or {
+                "levels": short_form({inner.key.word: inner.key.name})
+            }
+        return self._known[identity]
+
+    def _dimension(self, link: Link) -> str:
+        table = link.target
+        if (table, link.key) in self._known:
+            return self._known[table, link.key]
+        subject = words.singular(table.name)
+        self._known[table, link.key] = name = self._dimension_name(subject)
+        joined = Joined(name, table, lambda _, onward: not _joins_fact(_, onward))
+        self.used.update(part.table for part in joined.parts)
+        key = joined.field(joined.parts[0], link.key[-1])
+        fields = [field for field in _attributes(joined) if field.column not in link.key]
+        label = label_among(fields, subject, table.rows)
+        # A column that is nearly as fine as the key groups nothing.
+        fields = [
+            f
+            for f in fields
+            if f.join or f == label or table.rows < 50 or 2 * f.column.distinct <= table.rows
+        ]
+        fields = without_second_ladders(fields)[:MAX_LEVELS]
+        columns = {field.text: field.sql for field in fields}
+        grains = {field.text: field.row for field in fields if field.row}
+        dependencies = Dependencies(self.connection, joined.from_sql(), columns, grains)
+        settings = (
+            {"key": key.text} if label and not label.column.is_unique and not link.key[1:] else {}
+        )
+        taken = [joined.field(part, c).text for part in joined.parts for c in joined.columns(part)]
+        self.dimensions[name] = table.settings | {
+            "key": one_or_all([column.name for column in link.key]),
+            "parent": joined.texts(joined.parts[0], [table.parent])
+            if table.parent and link.key == table.key
+            else None,
+            "joins": joined.describe_joins(),
+            **describe_levels(subject, fields, dependencies, label or key, settings, taken),
+        }
+        return name
+
+
+def _attributes(joined: Joined) -> list[Field]:
+    """The fields of a dimension that could be levels. Numbers that are keys say nothing."""
+    fields = []
+    for part in joined.parts:
+        named = [c for link in part.table.links for c in link.via if not words.is_key(c.word)]
+        for column in (*joined.free_columns(part), *named):
+            is_number = column.type != TEXT and words.is_key(column.word)
+            if can_be_level(column) and not is_number and column != part.table.parent:
+                fields.append(joined.field(part, column))
+    return fields
+
+
+def _fact_levels(fields: Sequence[Field], columns: Sequence[str]) -> dict[str, str]:
+    levels: dict[str, str] = {}
+    for field in fields:
+        column = field.column
+        if column.distinct <= MAX_MEMBERS or (is_event(column) and not column.is_unique):
+            taken = [*levels, *(name for name in columns if name != field.text)]
+            choices = [column.word, *([f"{field.join}_{column.word}"] if field.join else [])]
+            levels[words.unused(taken, *choices)] = field.text
+    return levels
+
+
+def _fact_key(table: Table) -> tuple[Column, ...]:
+    """A key makes later loads replace rows, so a column that only happens to be unique is none."""
+    if table.found.key and table.key == table.named(table.found.key):
+        return table.key
+    is_own = table.key and words.stem(table.key[0].word) in ("", words.singular(table.name))
+    return table.key if is_own and words.is_key(table.key[0].word) else ()

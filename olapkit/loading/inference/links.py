@@ -1,0 +1,147 @@
+"""Finds each table's key, and the columns that refer to other tables' keys.
+
+A database's own keys are taken as they are. Elsewhere a name makes the suggestion, and the values
+have to bear it out. Whole numbers overlap by chance, so only text can refer without a fitting name.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from olapkit.loading.inference import words
+from olapkit.loading.inference.profiles import Column, Link, Table
+from olapkit.loading.sources.columns import DATE, TEXT, digits_of
+from olapkit.storage.engine import Connection
+
+NAMED_SHARE = 0.5  # of a column's distinct values that a key of a fitting name must have
+UNNAMED_SHARE = 0.9
+MAX_TREE_ROWS = 1_000_000
+
+
+def link(connection: Connection, tables: Sequence[Table]) -> None:
+    """Set the key, links and parent of each table."""
+    for table in tables:
+        declared = table.named(table.found.key)
+        table.key = declared if declared and _is_key(connection, table, declared) else _key(table)
+    for table in tables:
+        table.links = list(_declared_links(connection, table, tables))
+        linked = {column for each in table.links for column in each.via}
+        for column in table.columns:
+            if column not in linked and (found := _best_link(connection, table, column, tables)):
+                table.links.append(found)
+        table.links.sort(key=lambda each: table.columns.index(each.via[0]))
+        table.parent = next((c for c in table.columns if _is_parent(connection, table, c)), None)
+
+
+def _key(table: Table) -> tuple[Column, ...]:
+    """The unique column that is named most like the table's key, or else the first."""
+
+    def fitness(column: Column) -> tuple[bool, bool]:
+        is_key = words.is_key(column.word)
+        return is_key and words.stem(column.word) in ("", words.singular(table.name)), is_key
+
+    possible = [
+        column
+        for column in table.columns
+        if column.is_unique
+        and (column.type in (TEXT, DATE) or digits_of(column.type))
+        and (words.is_key(column.word) or column is table.columns[0])
+    ]
+    return (max(possible, key=fitness),) if possible else ()
+
+
+def _is_key(connection: Connection, table: Table, columns: Sequence[Column]) -> bool:
+    if len(columns) == 1 and columns[0].is_unique:
+        return True
+    listed = ", ".join(column.sql for column in columns)
+    twice = f"SELECT 1 FROM {table.view} GROUP BY {listed} HAVING count(*) > 1 LIMIT 1"
+    is_filled = all(column.filled == table.rows for column in columns)
+    return is_filled and not connection.execute(twice).fetchall()
+
+
+def _can_match(one: Column, other: Column) -> bool:
+    return one.type == other.type or bool(digits_of(one.type) and digits_of(other.type))
+
+
+def _declared_links(
+    connection: Connection, table: Table, tables: Sequence[Table]
+) -> Iterator[Link]:
+    url = table.found.sources[0].get("url")
+    for names, other, key_names in table.found.foreign_keys:
+        for target in tables:
+            source = target.found.sources[0]
+            if (source.get("url"), source.get("table", "").lower()) != (url, other.lower()):
+                continue
+            via, key = table.named(names), target.named(key_names) or target.key
+            fits = len(via) == len(key) > 0 and all(map(_can_match, via, key))
+            if fits and target is not table and _is_key(connection, target, key):
+                yield Link(via, target, key)
+
+
+def _best_link(
+    connection: Connection, table: Table, column: Column, tables: Sequence[Table]
+) -> Link | None:
+    scored = []
+    for target in tables:
+        for key in target.columns if target is not table and column.distinct else ():
+            if not key.is_unique or not _can_match(column, key) or column.is_moment:
+                continue
+            fit = _name_fit(column, target, key)
+            if (column,) == table.key and fit <= _name_fit(key, table, column):
+                continue  # two tables with one key: the link runs to the one that it is named for
+            is_plausible = column.type == TEXT and (key,) == target.key and column.distinct >= 2
+            if not fit and (not is_plausible or column.distinct > 2 * target.rows):
+                continue
+            share = _share(connection, table, column, target, key)
+            if share >= (NAMED_SHARE if fit else UNNAMED_SHARE):
+                is_beside = target.folder == table.folder
+                is_above = bool(table.folder and target.folder in table.folder.parents)
+                rank = (fit, is_beside, is_above, share, -len(target.name))
+                scored.append((rank, Link((column,), target, (key,))))
+    return max(scored, key=lambda pair: pair[0])[1] if scored else None
+
+
+def _name_fit(column: Column, target: Table, key: Column) -> int:
+    """2 if the column is named for the table, 1 if for its key or for a role of it, else 0."""
+    noun, stem = words.singular(target.name), words.stem(column.word)
+    is_main = (key,) == target.key
+    if is_main and words.singular(stem).replace("_", "") == noun.replace("_", ""):
+        return 2
+    if not is_main:
+        is_alike = column.word in (key.word, f"{noun}_{key.word}") and words.is_key(key.word)
+        return int(is_alike and stem == noun)
+    is_role = words.is_key(column.word) and stem.endswith(f"_{noun}")
+    is_same = f"_{column.word}".endswith(f"_{key.word}") and bool(words.stem(key.word))
+    is_own = words.is_key(key.word) or key.type == TEXT
+    return int(is_role or (is_same and is_own))
+
+
+def _share(
+    connection: Connection, table: Table, column: Column, target: Table, key: Column
+) -> float:
+    values = f"SELECT DISTINCT {column.sql} AS v FROM {table.view} WHERE v IS NOT NULL"
+    if not words.is_key(column.word):  # most of these guesses are wrong, so try them on few rows
+        values = f"SELECT DISTINCT {column.sql} AS v FROM (FROM {table.view} LIMIT 100000)"
+    found = f"avg((v IN (SELECT {key.sql} FROM {target.view}))::INTEGER)"
+    [(share,)] = connection.execute(f"SELECT {found} FROM ({values})").fetchall()
+    return share or 0.0
+
+
+def _is_parent(connection: Connection, table: Table, column: Column) -> bool:
+    """Whether the column refers to the table's own key, and makes no cycle."""
+    source = table.found.sources[0]
+    is_declared = any(
+        table.named(names) == (column,) and other == source.get("table")
+        for names, other, _ in table.found.foreign_keys
+    )
+    if len(table.key) != 1 or not (is_declared or words.has(column.word, words.PARENTS)):
+        return False
+    if column in table.key or not _can_match(column, table.key[0]) or table.rows > MAX_TREE_ROWS:
+        return False
+    pairs = connection.execute(f"SELECT {table.key[0].sql}, {column.sql} FROM {table.view}")
+    parents = dict(pairs.fetchall())
+    if 2 * sum(parent in parents for parent in parents.values()) <= column.filled:
+        return False
+    for _ in range(8):  # each round doubles the step, so a tree up to 256 deep runs out
+        parents = {member: parents[above] for member, above in parents.items() if above in parents}
+    return not parents

@@ -1,0 +1,65 @@
+"""Proposes a fact's measures."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Sequence
+
+from olapkit.loading.inference import words
+from olapkit.loading.inference.hierarchies import Field
+from olapkit.loading.inference.profiles import Column
+from olapkit.loading.sources.columns import FLOAT, identifier, is_number
+
+
+def is_amount(column: Column) -> bool:
+    is_place = words.has(column.word, words.COORDINATES)
+    return is_number(column.type) and not column.is_code and not is_place
+
+
+def describe_measures(
+    fact: str,
+    amounts: Sequence[Field],
+    counted: Sequence[tuple[str, Field]],
+    has_dates: bool,
+    reserved: Collection[str],
+) -> dict[str, str]:
+    """Sums, but averages of prices and rates, closing balances, and counts of the `counted`."""
+    measures: dict[str, str] = {}
+
+    def add(name: str, sql: str) -> None:
+        measures[words.unused([*measures, *reserved], name, f"total_{name}")] = sql
+
+    def sql(field: Field) -> str:
+        name = field.column.name
+        is_plain = re.fullmatch("[A-Za-z][A-Za-z0-9_]*", name) and name.lower() not in reserved
+        prefix = field.text.removesuffix(name).removesuffix(".")
+        return (f"{identifier(prefix)}." if prefix else "") + (
+            name if is_plain else identifier(name)
+        )
+
+    quantity = next((f for f in amounts if words.has(f.column.word, words.QUANTITIES)), None)
+    price = next(
+        (f for f in amounts if f.column.word in ("price", "unit_price", "unitprice")), None
+    )
+    if quantity and price and not any(f.column.word == "revenue" for f in amounts):
+        add("revenue", f"sum({sql(quantity)} * {sql(price)})")
+    for field in amounts:
+        word = field.column.word
+        if _is_averaged(field.column):
+            add(f"average_{word}", f"avg({sql(field)})")
+        elif has_dates and words.has(fact if word in ("quantity", "qty") else word, words.BALANCES):
+            add(word, f"closing(sum({sql(field)}))")
+        else:
+            add(word, f"sum({sql(field)})")
+    add("row_count", "count(*)")
+    for noun, field in counted:
+        add(f"{noun}_count", f"count(distinct {sql(field)})")
+    return measures
+
+
+def _is_averaged(column: Column) -> bool:
+    if words.has(column.word, ("total", "amount")):
+        return False
+    is_each = column.word.startswith("unit_") and words.has(column.word, ("cost", "weight"))
+    is_time = column.type != FLOAT and column.word.endswith("_time")
+    return words.has(column.word, words.AVERAGED) or is_each or is_time

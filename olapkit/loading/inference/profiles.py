@@ -1,0 +1,242 @@
+"""Reads each table as a build would, and counts what is in its columns."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from olapkit.errors import OlapError
+from olapkit.loading.inference import words
+from olapkit.loading.inference.discovery import Found
+from olapkit.loading.sources import INPUT, ROW, Staged, column_key, stage
+from olapkit.loading.sources.columns import (
+    BOOLEAN,
+    DATE,
+    INTEGER,
+    MOMENTS,
+    TEXT,
+    declared_name,
+    identifier,
+    is_number,
+)
+from olapkit.storage.engine import Connection
+
+EXACT_ROWS = 1_000_000  # above this, distinct values are estimated
+
+log = logging.getLogger("olapkit")
+_NEEDS_A_SETTING = ("ambiguous-value", "bad-encoding", "missing-extra")
+
+
+@dataclass(frozen=True, slots=True)
+class Column:
+    """`word` is the name in snake case. `filled` and `distinct` count values that are not NULL."""
+
+    name: str
+    word: str
+    type: str
+    filled: int
+    distinct: int
+    is_unique: bool
+
+    @property
+    def sql(self) -> str:
+        return identifier(self.name)
+
+    @property
+    def is_moment(self) -> bool:
+        return self.type in MOMENTS
+
+    @property
+    def is_code(self) -> bool:
+        """Whether it names things, rather than measures them."""
+        if self.type == INTEGER:
+            return (
+                words.is_key(self.word)
+                or self.word.split("_")[-1] in words.ORDINALS
+                or self.word in words.EVENTS
+            )
+        return self.type in (TEXT, BOOLEAN) or (is_number(self.type) and words.is_key(self.word))
+
+
+class Link(NamedTuple):
+    """The columns `via` refer to the `key` of `target`."""
+
+    via: tuple[Column, ...]
+    target: Table
+    key: tuple[Column, ...]
+
+
+@dataclass(eq=False, slots=True)
+class Table:
+    """`view` has the rows, and `settings` is what a schema must say to read them."""
+
+    name: str
+    found: Found
+    view: str
+    rows: int
+    columns: list[Column]
+    settings: dict[str, Any]
+    key: tuple[Column, ...] = ()
+    links: list[Link] = field(default_factory=list)
+    parent: Column | None = None
+
+    @property
+    def folder(self) -> Path | None:
+        path = self.found.inputs[0].path
+        return path and path.parent
+
+    def named(self, names: Sequence[str]) -> tuple[Column, ...]:
+        """The columns of these names, or none unless it has them all."""
+        known = {column_key(column.name): column for column in self.columns}
+        keys = [column_key(name) for name in names]
+        return tuple(known[key] for key in keys) if all(key in known for key in keys) else ()
+
+
+def profile_all(
+    connection: Connection, found: Sequence[Found], stack: ExitStack, notes: list[str]
+) -> list[Table]:
+    """What cannot be read is left out with a note, unless the user named it or can settle it."""
+    tables: list[Table] = []
+    errors: list[OlapError] = []
+    pending = list(found)
+    while pending:
+        each = pending.pop(0)
+        log.info("Reading %s", each.inputs[0].name)
+        try:
+            staged, settings = _read(connection, each, notes)
+        except OlapError as error:
+            if each.is_named or error.code in _NEEDS_A_SETTING:
+                raise _for_init(error) from None
+            errors.append(error)
+            notes.append(f"Left out {error.place or each.name}: {error.cause}")
+            continue
+        stack.enter_context(staged)
+        if _are_unlike(staged, len(each.inputs)):
+            pending[:0] = _apart(each)
+        elif (table := _profile(connection, each, staged, settings, len(tables))).rows:
+            tables.append(table)
+        else:
+            notes.append(f"Left out {each.inputs[0].name}: it has no rows.")
+    if not tables:
+        empty = OlapError("no-tables", "There is no table with rows.", "name files that have some.")
+        raise errors[0] if errors else empty
+    return tables
+
+
+def _for_init(error: OlapError) -> OlapError:
+    if "source" in error.fix:
+        error.fix += " For init, give a source's setting as --set NAME=VALUE."
+    return error
+
+
+def _are_unlike(staged: Staged, count: int) -> bool:
+    """Whether files that were taken for one table share under half of their columns."""
+    shared = set.intersection(*(set(staged.columns_of(index)) for index in range(count)))
+    return 2 * len(shared) <= len(staged.columns) and count > 1
+
+
+def _apart(found: Found) -> Iterator[Found]:
+    for input_, source in zip(found.inputs, found.sources, strict=True):
+        name = words.snake(source.get("sheet") or Path(input_.name).name.partition(".")[0], "table")
+        yield Found(name, [input_], [source], is_named=found.is_named)
+
+
+def _read(connection: Connection, found: Found, notes: list[str]) -> tuple[Staged, dict[str, Any]]:
+    """Stage a table, with the codes for missing values and the types that it turns out to need."""
+    staged = _without_footers(connection, found, notes)
+    missing = {
+        name: list(strays)
+        for name, strays in staged.strays.items()
+        if all(word.lower() in words.NULLS for word in strays)
+    }
+    codes = sorted({code for each in missing.values() for code in each})
+    dates = dict(_disguised_dates(connection, staged))
+    settings: dict[str, Any] = {"source": _source(found)}
+    if not codes and not dates:
+        return staged, settings
+    try:
+        again = stage(connection, found.inputs, declared=dates, missing=codes)
+    except OlapError:
+        dates = {}  # some are no dates after all
+        again = stage(connection, found.inputs, missing=codes)
+    staged.close()
+    types = {name: declared_name(type_) for name, type_ in dates.items()}
+    return again, settings | {"columns": types, "missing": codes}
+
+
+def _without_footers(connection: Connection, found: Found, notes: list[str]) -> Staged:
+    while True:
+        try:
+            return stage(connection, found.inputs)
+        except OlapError as error:
+            if error.code != "footer-row" or error.place is None:
+                raise
+            at = next(
+                index
+                for index, each in enumerate(found.inputs)
+                if each.name == error.place.file and each.source.footer is None
+            )
+            notes.append(f"{error.place}: {error.cause} 'footer: 1' leaves it out.")
+        input_ = found.inputs[at]
+        found.inputs[at] = replace(input_, source=replace(input_.source, footer=1))
+        found.sources[at]["footer"] = 1
+
+
+def _source(found: Found) -> Any:
+    sources = found.sources
+    if found.pattern and all(each | {"path": ""} == sources[0] | {"path": ""} for each in sources):
+        sources = [sources[0] | {"path": found.pattern}]
+    short = [source["path"] if list(source) == ["path"] else source for source in sources]
+    return short[0] if len(short) == 1 else short
+
+
+def _disguised_dates(connection: Connection, staged: Staged) -> Iterator[tuple[str, str]]:
+    """Columns of dates that a typed source keeps as text, or as numbers like 20240131."""
+    day = "[0-9]{4}-[0-9]{2}-[0-9]{2}"
+    patterns = {
+        DATE: f"{day}|(19|20)[0-9]{{2}}[01][0-9][0-3][0-9]",
+        "TIMESTAMP": f"{day}([T ][0-9:.]+)?",
+        "TIMESTAMP WITH TIME ZONE": f"{day}[T ][0-9:.]+(Z|[-+][0-9:]+)",
+    }
+    for name, type_ in staged.columns.items():
+        is_named_so = words.has(name, ("date", "day", "on")) and not words.is_key(name)
+        if type_ == TEXT or (type_ == INTEGER and is_named_so):
+            value = f"{identifier(name)}::VARCHAR"
+            some = f"SELECT {value} AS v FROM ({staged.select}) WHERE {value} <> '' LIMIT 1000"
+            tests = ", ".join(f"bool_and(regexp_full_match(v, '{p}'))" for p in patterns.values())
+            [fits] = connection.execute(f"SELECT {tests} FROM ({some})").fetchall()
+            if True in fits and (is_named_so or fits[1] or fits[2]):
+                yield name, list(patterns)[fits.index(True)]
+
+
+def _profile(
+    connection: Connection, found: Found, staged: Staged, settings: dict[str, Any], number: int
+) -> Table:
+    view = f"table_{number}"
+    rows = f"SELECT * EXCLUDE ({INPUT}, {ROW}) FROM ({staged.select})"
+    connection.execute(f"CREATE OR REPLACE TEMP VIEW {view} AS {rows}")
+
+    def counts(*aggregates: str) -> tuple[int, ...]:
+        return connection.execute(f"SELECT {', '.join(aggregates)} FROM {view}").fetchall()[0]
+
+    [count] = counts("count(*)")
+    counter = "count(DISTINCT {})" if count <= EXACT_ROWS else "approx_count_distinct({})"
+    quoted = [identifier(name) for name in staged.columns]
+    measured = zip(
+        staged.columns.items(),
+        words.without_prefix(list(staged.columns)),
+        counts(*(f"count({name})" for name in quoted)),
+        counts(*(counter.format(name) for name in quoted)),
+        strict=True,
+    )
+    columns = []
+    for (name, type_), word, filled, distinct in measured:
+        if count > EXACT_ROWS and 2 * distinct > filled == count and words.is_key(word):
+            [distinct] = counts(f"count(DISTINCT {identifier(name)})")
+        is_unique = distinct == count and (count <= EXACT_ROWS or words.is_key(word))
+        columns.append(Column(name, word, type_, filled, min(distinct, filled), is_unique))
+    return Table(found.name, found, view, count, columns, settings)

@@ -1,0 +1,106 @@
+"""What the names of tables and columns suggest."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Sequence
+
+
+def _set(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+KEYS = _set("id key code no nr num number sk fk pk sku uuid ref")
+LABELS = _set("name fullname title label description")
+EVENTS = _set(
+    "order invoice ticket receipt transaction sale purchase booking rental payment shipment "
+    "claim visit session basket"
+)
+PARENTS = _set("parent manager supervisor reports boss")
+PRIVATE = _set(
+    "address address1 address2 address3 address4 street phone fax email url comment comments "
+    "note notes remarks password hash token ssn fname lname mi first last middle"
+)
+ORDINALS = _set("year quarter month week weekday day hour minute line linenumber zip postal flight")
+AVERAGED = _set(
+    "price rate ratio percent pct avg average mean rating score age delay temp temperature "
+    "humid humidity speed pressure dewp visib gust dir srp retailprice"
+)
+COORDINATES = _set("lat latitude lon lng longitude")
+QUANTITIES = _set("quantity qty units")
+BALANCES = _set("balance hand stock inventory headcount")
+NULLS = _set("na n/a #n/a nan null none nil - -- ? . \\n")
+MONTHS = (
+    "january|february|march|april|may|june|july|august|september|october|november|december|"
+    "jan|feb|mar|apr|jun|jul|aug|sept?|oct|nov|dec"
+)
+AREAS = _set("region territory district zone area")  # above or below a state, as the data says
+LADDERS = {
+    "geography": ("continent", "country", "nation", "state", "province", "county", "city"),
+    "category": ("family", "department", "category", "subcategory"),
+}
+
+_TABLE_KINDS = _set("dim dimension fact facts fct tbl")
+
+
+def words(name: str) -> list[str]:
+    """`CustomerID` and `customer id` are both customer, id."""
+    spaced = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})", " ", name)
+    return re.findall(r"[^\W_]+", spaced.lower())
+
+
+def snake(name: str, otherwise: str = "column") -> str:
+    """A name that needs no quotes, unless SQL reserves it."""
+    joined = "_".join(words(name)) or otherwise
+    return f"{otherwise}_{joined}" if joined[0].isdigit() else joined
+
+
+def has(name: str, vocabulary: Collection[str | None]) -> bool:
+    return any(word in vocabulary for word in words(name))
+
+
+def singular(name: str) -> str:
+    for ending, replacement in (
+        ("ies$", "y"),
+        ("(ss|x|ch|sh|tus)es$", r"\1"),
+        ("(?<![sui])s$", ""),
+    ):
+        if re.search(ending, name):
+            return re.sub(ending, replacement, name)
+    return name
+
+
+def subject(table: str) -> str:
+    """What a table is about: `dim_products` is products, and `SalesFact` is sales."""
+    return snake(
+        "_".join(word for word in words(table) if word not in _TABLE_KINDS) or table, "table"
+    )
+
+
+def is_key(name: str) -> bool:
+    last = words(name)[-1:] or [""]
+    return last[0] in KEYS or bool(
+        re.fullmatch(r"\w{3,}(key|code|num)|(?!.*[aeiou]id$)\w{4,}id", last[0])
+    )
+
+
+def stem(name: str) -> str:
+    """What a key identifies: `customer_id` is customer, and `partkey` is part."""
+    if not is_key(name):
+        return snake(name)
+    return re.sub(f"_?({'|'.join(sorted(KEYS))})$", "", "_".join(words(name)))
+
+
+def without_prefix(names: Sequence[str]) -> list[str]:
+    """Columns' names in snake case, less an abbreviation that all begin with, like `l_`."""
+    plain = [snake(name) for name in names]
+    first = {name.partition("_")[0] for name in plain}
+    shared = len(first) == 1 and len(min(first)) <= 3 and all("_" in name for name in plain)
+    return [snake(name.partition("_")[2]) for name in plain] if shared and len(plain) > 1 else plain
+
+
+def unused(taken: Collection[str], *choices: str) -> str:
+    """The first choice that is not taken, or the last with a number."""
+    lowered = {name.lower() for name in taken}
+    numbered = (f"{choices[-1]}_{number}" for number in range(2, len(lowered) + 3))
+    return next(name for name in (*choices, *numbered) if name.lower() not in lowered)
