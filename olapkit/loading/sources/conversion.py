@@ -10,6 +10,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import filterfalse, islice
 from typing import NamedTuple
 
 import duckdb
@@ -27,7 +28,7 @@ from olapkit.loading.sources.columns import (
     stored_type,
 )
 from olapkit.loading.sources.grids import BLANKS
-from olapkit.loading.sources.guessing import guess_all, likeliest
+from olapkit.loading.sources.guessing import guess_all, likeliest, typical
 from olapkit.loading.sources.inputs import Input
 from olapkit.loading.sources.raw import Raw, Scratch
 from olapkit.loading.sources.readings import Clues, Reading
@@ -36,6 +37,8 @@ SAMPLE_ROWS = 1_000
 REFUSED = "_refused"  # a row's values as text if one of them does not fit, else NULL
 
 _SHAPES = 200
+_MAX_STRAYS = 5
+_DIGIT = re.compile("[0-9]")
 _NUMBERING = f"COLUMNS('^({ROW}|file_index)$')"
 
 
@@ -106,14 +109,13 @@ class Conversion:
 
     def strays(self, column: str) -> tuple[str, list[str]] | None:
         """The type that a text column nearly has, and the known values that are in the way."""
-        values = list(self._seen.get(column, ()))
-        clues = self._clues(column)
+        values, clues = self._seen.get(column, {}), self._clues(column)
         if self.readings[column].type != TEXT or TEXT in (clues.type, clues.stored):
             return None
-        words = [value for value in values if not re.search("[0-9]", value)]
-        figures = [value for value in values if re.search("[0-9]", value)]
-        if not words or len(words) > 5 or len(words) > len(figures):
+        words = list(islice(filterfalse(_DIGIT.search, values), _MAX_STRAYS + 1))
+        if not 0 < len(words) <= min(_MAX_STRAYS, len(values) // 2):
             return None
+        figures = list(filter(_DIGIT.search, values))
         best = likeliest(column, figures, clues)
         return (best.type, words) if best and best.type and best.suited == len(figures) else None
 
@@ -133,7 +135,8 @@ class Conversion:
                 self._seen[column] = dict.fromkeys(row[index] for row in sample if row[index])
         tried: list[list[str]] = []
         while True:
-            guessed = guess_all({c: (list(self._seen[c]), self._clues(c)) for c in spelled})
+            chosen = list if tried or self.has_misfits else typical
+            guessed = guess_all({c: (chosen(self._seen[c]), self._clues(c)) for c in spelled})
             self.readings = {c: guessed.get(c) or self._typed_reading(c) for c in self.wanted}
             attempt = [reading.sql for reading in self.readings.values()]
             if tried and attempt == tried[-1]:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from itertools import islice
+from operator import itemgetter
 
 from olapkit.loading.sources.columns import BOOLEAN, MOMENTS, TEXT, TIME, is_number
 from olapkit.loading.sources.dates import read_dates, read_times
@@ -12,6 +14,20 @@ from olapkit.loading.sources.readings import Clues, Reading
 
 _TRUE = ("true", "yes", "t", "y", "1")
 _FALSE = ("false", "no", "f", "n", "0")
+_SHAPE = str.maketrans("012345678", "999999999")
+_SHAPES, _EACH = 40, 6
+
+
+def typical(values: Iterable[str]) -> list[str]:
+    """A few values of each pattern of digits, which nearly always give the same guess as all."""
+    shapes: dict[str, list[str]] = {}
+    for value in values:
+        shapes.setdefault(value.translate(_SHAPE), []).append(value)
+    kept = []
+    for alike in islice(shapes.values(), _SHAPES):
+        # The largest second field of a date tells whether the month is first.
+        kept += [*alike[:_EACH], min(alike), max(alike), max(alike, key=itemgetter(slice(3, 5)))]
+    return list(dict.fromkeys(kept))
 
 
 def guess_all(columns: Mapping[str, tuple[Sequence[str], Clues]]) -> dict[str, Reading]:
