@@ -183,6 +183,16 @@ def test_a_folder_of_partitions_is_one_table(read):
     assert read.source("d", missing=["-99"]).rows == [("1", "2023"), (None, "2024")]
 
 
+def test_a_run_of_parquet_files(read):
+    for number in range(9):
+        pq.write_table(pa.table({"n": [number, number + 0.5]}), read.folder / f"{number}.parquet")
+    table = read.source("*.parquet")
+    assert (list(map(float, table.column("n"))), table.lines) == (
+        [n / 2 for n in range(18)],
+        [1, 2] * 9,
+    )
+
+
 def test_a_folders_name_never_replaces_a_column(read):
     (read.folder / "n=7").mkdir()
     pq.write_table(pa.table({"n": [1, 2]}), read.folder / "n=7" / "a.parquet")

@@ -208,9 +208,50 @@ def test_a_date_in_one_file_and_a_number_in_another_is_refused(read):
         read.source("*.csv", not_text=["v"])
 
 
-def test_many_files(read):
+def write_days(read, **changed):
+    for day in range(10):
+        read.write(f"{day}.csv", changed.get(f"day{day}", f"id,v\n{day},1.5\n\n{day},2\n"))
+
+
+def test_a_run_of_like_files_keeps_each_rows_place(read):
+    write_days(read, day3="id,v\n", day9="id,v\n9,0.25\n")
+    read.write("a.csv", "v,id\n7,10\n")
+    table = read.source("*.csv")
+    assert table.column("id") == [*"00112244556677889", "10"]
+    assert table.column("v") == [*["1.50", "2.00"] * 8, "0.25", "7.00"]
+    assert table.lines == [*[2, 4] * 8, 2, 2]
+
+
+def test_a_file_in_a_run_keeps_its_own_spelling(read):
+    write_days(read, day9='id,v\n9,"2,5"\n')
+    assert read.source("*.csv").column("v") == [*["1.5", "2.0"] * 9, "2.5"]
+
+
+@pytest.mark.parametrize(
+    ("rows", "code"),
+    [
+        ("5,1\n5,2\n,3\n", "footer-row"),
+        ("5,1\n5,2\n5,x\n", "bad-value"),
+        ("5,1\n5,2\n5\n", "ragged-row"),
+    ],
+)
+def test_a_fault_in_a_run_is_traced_to_its_file(read, rows, code):
+    write_days(read, day5="id,v\n" + rows)
+    with pytest.raises(OlapError, match=rf"5\.csv:4: error\[{code}"):
+        read.source("*.csv", not_text=["v"])
+
+
+def test_one_files_dates_do_not_settle_anothers(read):
+    for day in range(10, 20):
+        read.write(f"{day}.csv", column_of([f"{day}/01/2024"]))
+    with pytest.raises(OlapError, match=r"10\.csv:2: error\[ambiguous"):
+        read.source("*.csv")
+    assert read.source({"path": "*.csv", "dates": "dmy"}).column("v")[0] == "2024-01-10"
+
+
+def test_many_unlike_files(read):
     for number in range(55):
-        read.write(f"{number:02}.csv", column_of([number]))
+        read.write(f"{number:02}.csv", f"v,c{number % 2}\n{number},x\n")
     assert read.source("*.csv").column("v") == [str(number) for number in range(55)]
 
 

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import glob
 import sys
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
-from olapkit.loading.sources.columns import ROW, identifier, literal
+from olapkit.loading.sources.columns import ROW, identifier
 from olapkit.loading.sources.inputs import Input
-from olapkit.loading.sources.raw import Raw, Scratch, spell
+from olapkit.loading.sources.raw import FILE, Raw, Scratch, path_list, spell
 
 _NO_TYPE = '"NULL"'
 
@@ -26,14 +24,10 @@ def read_parquet(input_: Input, scratch: Scratch) -> Raw:
         scan = f"read_parquet({path_list([input_.path])})"
         names, types = _describe(scratch, scan)
     columns = _renamed(names, types)
-    if any(name.lower() in ("file_row_number", "file_index") for name in names):
+    if any(name.lower() in ("file_row_number", FILE) for name in names):
         return Raw(f"SELECT {columns} FROM {scan}", names, types)  # these hide DuckDB's own
-    select = f"SELECT {columns}, file_row_number AS {ROW}, file_index FROM {scan}"
+    select = f"SELECT {columns}, file_row_number AS {ROW}, {FILE} FROM {scan}"
     return Raw(select, names, types, numbered=True)
-
-
-def path_list(paths: Sequence[Path]) -> str:
-    return f"[{', '.join(literal(glob.escape(str(path))) for path in paths)}]"
 
 
 def read_frame(input_: Input, scratch: Scratch) -> Raw:

@@ -30,7 +30,7 @@ from olapkit.loading.sources.columns import (
 from olapkit.loading.sources.grids import BLANKS
 from olapkit.loading.sources.guessing import guess_all, likeliest, typical
 from olapkit.loading.sources.inputs import Input
-from olapkit.loading.sources.raw import Raw, Scratch
+from olapkit.loading.sources.raw import FILE, Raw, Scratch
 from olapkit.loading.sources.readings import Clues, Reading
 
 SAMPLE_ROWS = 1_000
@@ -39,7 +39,7 @@ REFUSED = "_refused"  # a row's values as text if one of them does not fit, else
 _SHAPES = 200
 _MAX_STRAYS = 5
 _DIGIT = re.compile("[0-9]")
-_NUMBERING = f"COLUMNS('^({ROW}|file_index)$')"
+_NUMBERING = f"COLUMNS('^({ROW}|{FILE})$')"
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,16 +55,21 @@ class Wanted:
 
 
 class Misfit(NamedTuple):
+    file: int
     row: int
     column: str
     value: str
 
 
 class Conversion:
-    """`rows` selects the typed columns under their raw names (c0, c1, ...), ROW and REFUSED."""
+    """`rows` selects the typed columns under their raw names (c0, c1, ...), ROW and REFUSED.
 
-    def __init__(self, input_: Input, raw: Raw, scratch: Scratch) -> None:
-        self.input, self.raw, self.scratch = input_, raw, scratch
+    `raw` has the rows of all `files`, which are most often one. `file` is SQL for a row's.
+    """
+
+    def __init__(self, files: Sequence[tuple[Input, Raw]], raw: Raw, scratch: Scratch) -> None:
+        self.files, self.input, self.raw, self.scratch = files, files[0][0], raw, scratch
+        self.file = FILE if len(files) > 1 else "0"
         self.wanted: dict[str, Wanted] = {}
         self.readings: dict[str, Reading] = {}
         self.rows = ""
@@ -83,8 +88,14 @@ class Conversion:
             self.raw = self.raw.retry()
             self._settle()
 
-    def place(self, row: int) -> Place:
-        return Place(self.input.name, self.raw.line_of(row))
+    def place(self, row: int, file: int = 0) -> Place:
+        input_, raw = self.files[file]
+        return Place(input_.name, raw.line_of(row))
+
+    def discard(self) -> None:
+        if self.table:
+            self.scratch.cursor.execute(f"DROP TABLE {self.table}")
+            self.table = None
 
     def refused_value(self, column: str) -> str:
         """SQL over `rows` for the column's value if it does not fit, else NULL."""
@@ -94,9 +105,10 @@ class Conversion:
     def first_misfit(self) -> Misfit:
         values = ", ".join(map(self.refused_value, self.wanted))
         refused = f"FROM ({self.rows}) WHERE {REFUSED} IS NOT NULL"
-        [(row, *found)] = self.scratch.rows(f"SELECT {ROW}, {values} {refused} ORDER BY 1 LIMIT 1")
+        first = f"SELECT {self.file}, {ROW}, {values} {refused} ORDER BY 1, 2 LIMIT 1"
+        [(file, row, *found)] = self.scratch.rows(first)
         pairs = zip(self.wanted, found, strict=True)
-        return next(Misfit(row, column, value) for column, value in pairs if value is not None)
+        return next(Misfit(file, row, *pair) for pair in pairs if pair[1] is not None)
 
     def check_doubts(self) -> None:
         """Refuse a column that all its rows leave open to two readings."""
@@ -118,6 +130,14 @@ class Conversion:
         figures = list(filter(_DIGIT.search, values))
         best = likeliest(column, figures, clues)
         return (best.type, words) if best and best.type and best.suited == len(figures) else None
+
+    def may_be_figures(self, column: str) -> bool:
+        """Whether a text column may hold numbers or dates in more than one spelling."""
+        values, clues = self._seen.get(column, {}), self._clues(column)
+        if TEXT in (clues.type, clues.stored) or not all(map(_DIGIT.search, values)):
+            return False
+        is_punctuated = not all(value.isalnum() for value in values)
+        return is_punctuated and likeliest(column, typical(values), clues) is not None
 
     def _find(self, column: str, value: str) -> Place:
         values = f"SELECT {column}, row_number() OVER () - 1 AS n FROM ({self._cleaned()})"
@@ -162,20 +182,24 @@ class Conversion:
         texts = ", ".join(f"{column}::VARCHAR" for column in self.wanted)
         kept = [f"t{column} AS {column}" for column in self.wanted]
         kept.append(f"CASE WHEN {failed} THEN [{texts}] END AS {REFUSED}")
-        if self.raw.numbered:
+        if self.raw.numbered or self.file == FILE:
             kept.append(_NUMBERING)
         cast = f"SELECT *{casts} FROM ({self._cleaned()})"
         self.rows = f"SELECT {', '.join(kept)} FROM (SELECT *, {typed} FROM ({cast}))"
-        if self.table:
-            self.scratch.cursor.execute(f"DROP TABLE {self.table}")
-            self.table = None
+        self.discard()
         if copy:
             self.table = self.scratch.store(self.rows)
-            self.rows = (
-                f"SELECT *{'' if self.raw.numbered else f', rowid AS {ROW}'} FROM {self.table}"
-            )
+            number = "" if self.raw.numbered else f", rowid - {self._first_row()} AS {ROW}"
+            self.rows = f"SELECT *{number} FROM {self.table}"
         any_refused = f"SELECT 1 FROM ({self.rows}) WHERE {REFUSED} IS NOT NULL LIMIT 1"
         self.has_misfits = bool(checked and self.scratch.rows(any_refused))
+
+    def _first_row(self) -> str:
+        """SQL for the rowid at which a row's file starts."""
+        if self.file != FILE:
+            return "0"
+        starts = dict(self.scratch.rows(f"SELECT {FILE}, min(rowid) FROM {self.table} GROUP BY 1"))
+        return f"{[starts.get(file, 0) for file in range(len(self.files))]}[{FILE}::BIGINT + 1]"
 
     def _refused_values(self, column: str) -> list[str]:
         """Some of the values that did not fit: the extremes of each pattern of digits."""
@@ -247,7 +271,7 @@ class Conversion:
             if cases:
                 value = f"CASE {' '.join(cases)} ELSE {value} END"
             columns.append(f"{value} AS {column}")
-        if self.raw.numbered:
+        if self.raw.numbered or self.file == FILE:
             columns.append(_NUMBERING)
         return f"SELECT {', '.join(columns)} FROM ({self.raw.select})"
 

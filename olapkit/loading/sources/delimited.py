@@ -7,7 +7,6 @@ change data. Python's reader takes the others, and words what is wrong with a br
 from __future__ import annotations
 
 import csv
-import glob
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -27,7 +26,7 @@ from olapkit.loading.sources.grids import (
     is_blank,
 )
 from olapkit.loading.sources.inputs import Input
-from olapkit.loading.sources.raw import Lines, Raw, Scratch, is_gzipped, open_text
+from olapkit.loading.sources.raw import FILE, Lines, Raw, Scratch, is_gzipped, open_text, path_list
 
 MAX_FIELD = 2_000_000
 SMALL_BYTES = 50_000
@@ -65,13 +64,17 @@ def read_delimited(input_: Input, scratch: Scratch) -> Raw:
     )
     source = input_.source
     is_usual = source.encoding in (None, "utf-8", "utf-8-sig") and dialect.delimiter in _DELIMITERS
-    if not is_usual or source.footer or input_.path.stat().st_size < SMALL_BYTES:
+    if not is_usual or source.footer:
         return spooled()
-    return replace(raw, select=_read_csv_sql(input_, dialect, header), retry=spooled)
+    is_small = input_.path.stat().st_size < SMALL_BYTES
+    return replace(
+        raw, select=_read_csv_sql(input_, dialect, header), retry=spooled, is_small=is_small
+    )
 
 
 def _read_csv_sql(input_: Input, dialect: _Dialect, header: Header) -> str:
     """A SELECT of the same rows that `body` gives."""
+    assert input_.path
     columns = [f"c{index}" for index in range(len(header.names))]
     options = {
         "auto_detect": "false",
@@ -95,9 +98,8 @@ def _read_csv_sql(input_: Input, dialect: _Dialect, header: Header) -> str:
         edges = literal(BLANKS + "\ufeff")
         cells = ", ".join(f"trim(coalesce({column}, ''), {edges})" for column in columns)
         keep += f" AND [{cells}] <> [{', '.join(map(literal, header.names))}]"
-    path = literal(glob.escape(str(input_.path)))
     test = f"CASE WHEN {usual} THEN true ELSE {keep} END"
-    return f"SELECT * FROM read_csv({path}, {settings}) WHERE {test}"
+    return f"SELECT *, {FILE} FROM read_csv({path_list([input_.path])}, {settings}) WHERE {test}"
 
 
 def _records(input_: Input, dialect: _Dialect) -> Iterator[Record]:
@@ -143,11 +145,14 @@ def _find_dialect(input_: Input) -> _Dialect:
     if lines and (hint := re.fullmatch(r'"?sep=([^"\r\n])"?\s*', lines[0], re.IGNORECASE)):
         return _Dialect(source.delimiter or hint[1], quote, first_line + 1)
     usual = "\t" if input_.format == "tsv" else ","
-    dialects = [_Dialect(mark, quote, 1) for mark in source.delimiter or usual + _DELIMITERS]
-    if source.quote is None and source.delimiter in (None, "\t"):
+    head = "".join(lines[:HEAD_ROWS])
+    marks = source.delimiter or dict.fromkeys([usual, *(m for m in _DELIMITERS if m in head)])
+    dialects = [_Dialect(mark, quote, 1) for mark in marks]
+    if source.quote is None and "\t" in marks:
         dialects.append(_Dialect("\t", "", 1))  # many programs never quote between tabs
-    best = max(dialects, key=lambda dialect: _regularity(input_, lines, dialect))
-    return best._replace(first_line=first_line)
+    if len(dialects) > 1:
+        dialects.sort(key=lambda dialect: _regularity(input_, lines, dialect), reverse=True)
+    return dialects[0]._replace(first_line=first_line)
 
 
 def _regularity(input_: Input, lines: list[str], dialect: _Dialect) -> tuple[int, int]:

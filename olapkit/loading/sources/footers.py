@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from decimal import Decimal
 
 from olapkit.errors import OlapError
@@ -28,15 +29,32 @@ def check_foot(conversion: Conversion) -> None:
         raise OlapError("footer-row", cause, fix, conversion.place(count - 1))
 
 
+def may_have_footers(conversion: Conversion) -> bool:
+    """Whether any of several files ends in a row that `check_foot` would look into."""
+    if not conversion.raw.may_have_footer or conversion.input.source.footer is not None:
+        return False
+    ends = f"SELECT max(rowid) FROM {conversion.table} GROUP BY {conversion.file}"
+    texts = ", ".join(f"{column}::VARCHAR" for column in conversion.wanted)
+    rows = conversion.scratch.rows(
+        f"SELECT {texts} FROM {conversion.table} WHERE rowid IN ({ends})"
+    )
+    return not all(map(_is_plainly_data, rows))
+
+
+def _is_plainly_data(cells: Sequence[str | None]) -> bool:
+    filled = list(filter(None, cells))
+    return bool(cells[0]) and len(filled) > 1 and not any(map(_TOTAL.fullmatch, filled))
+
+
 def _kind_of_footer(conversion: Conversion, last: int) -> str | None:
     columns, rows = list(conversion.wanted), f"({conversion.rows})"
     texts = ", ".join(f"coalesce({c}::VARCHAR, {REFUSED}[{i}])" for i, c in enumerate(columns, 1))
     [cells] = conversion.scratch.rows(f"SELECT {texts} FROM {rows} WHERE {ROW} = {last}")
+    if _is_plainly_data(cells):
+        return None
     filled = {column: cell for column, cell in zip(columns, cells, strict=True) if cell}
     numbers = [column for column in filled if is_number(conversion.readings[column].type)]
     label = next((column for column, cell in filled.items() if _TOTAL.fullmatch(cell)), None)
-    if not label and columns[0] in filled and len(filled) > 1:
-        return None
 
     def above(aggregate: str) -> Decimal:
         select = f"SELECT coalesce({aggregate}, 0) FROM {rows} WHERE {ROW} < {last}"

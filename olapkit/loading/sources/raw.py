@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import datetime
+import glob
 import gzip
 import itertools
 import json
@@ -13,14 +14,16 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from decimal import Decimal
+from pathlib import Path
 from typing import Any, TextIO
 
 import duckdb
 
-from olapkit.loading.sources.columns import identifier
+from olapkit.loading.sources.columns import identifier, literal
 from olapkit.loading.sources.inputs import Input
 from olapkit.loading.sources.numbers import MAX_EXPONENT_SCALE
 
+FILE = "file_index"  # DuckDB's count of the files in a scan
 MAX_COLUMNS = 2_000
 _BATCH_CELLS = 400_000
 
@@ -31,7 +34,8 @@ Cells = Sequence[str | None]
 class Raw:
     """`select` gives the columns c0, c1, ... in source order, and `_row` too if it is `numbered`.
 
-    A type of None marks text that spells values of a type yet to be found.
+    A type of None marks text that spells values of a type yet to be found. A scan of a file that
+    gives FILE too can be made to read a list of files.
     """
 
     select: str
@@ -43,6 +47,7 @@ class Raw:
     has_numbers: bool = False  # the format has numbers of its own, so a point is a decimal point
     may_have_footer: bool = False
     retry: Callable[[], Raw] | None = None  # a slower reader, for when `select` fails
+    is_small: bool = False  # `retry` is the quicker for so few rows
     notes: list[str] = field(default_factory=list)
 
 
@@ -127,6 +132,10 @@ def check_width(input_: Input, names: Sequence[str]) -> None:
     if len(names) > MAX_COLUMNS:
         cause = f"It has more than {MAX_COLUMNS:,} columns, which is the limit."
         raise input_.error("too-large", cause, "export fewer columns.")
+
+
+def path_list(paths: Sequence[Path]) -> str:
+    return f"[{', '.join(literal(glob.escape(str(path))) for path in paths)}]"
 
 
 def is_gzipped(input_: Input) -> bool:

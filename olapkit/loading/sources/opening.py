@@ -1,0 +1,135 @@
+"""Opens each input with its format's reader, and converts it, alone or in a run of like files."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from itertools import groupby
+
+import duckdb
+
+from olapkit.loading.sources.columnar import read_frame, read_parquet, read_select
+from olapkit.loading.sources.columns import INPUT, ROW, TEXT, column_key
+from olapkit.loading.sources.conversion import Conversion, Wanted
+from olapkit.loading.sources.delimited import read_delimited
+from olapkit.loading.sources.footers import check_foot, may_have_footers
+from olapkit.loading.sources.inputs import Input
+from olapkit.loading.sources.raw import FILE, Raw, Scratch, check_width, path_list
+
+MIN_RUN = 8  # files; each conversion takes some tens of milliseconds, however few its rows
+
+Opened = tuple[Input, Raw]
+
+
+def convert_all(
+    inputs: Sequence[Input], scratch: Scratch, asked: dict[str, Wanted], missing: tuple[str, ...]
+) -> Iterator[Conversion]:
+    """Convert the inputs in order. Columns that are new join `asked`, by their `column_key`."""
+    opened = [(input_, _open(input_, scratch)) for input_ in inputs]
+    for _, alike in groupby(opened, key=_layout):
+        run = list(alike)
+        wanted = _wanted(*run[0], asked, missing)
+        if len(run) >= MIN_RUN and (together := _convert_together(run, scratch, wanted)):
+            yield together
+            continue
+        for input_, raw in run:
+            with reading(input_):
+                part = Conversion(
+                    [(input_, raw)], raw.retry() if raw.retry and raw.is_small else raw, scratch
+                )
+                part.run(wanted)
+                check_foot(part)
+                part.check_doubts()
+            yield part
+
+
+@contextmanager
+def reading(input_: Input) -> Iterator[None]:
+    """Report DuckDB's complaint about a file as the user's to mend."""
+    try:
+        yield
+    except (duckdb.InvalidInputException, duckdb.IOException) as error:
+        cause = f"Cannot read this: {str(error).splitlines()[0].partition('Error: ')[2]}"
+        fix = "check that it is whole, and of the format that its name says."
+        raise input_.error("unreadable-file", cause, fix) from None
+
+
+def _open(input_: Input, scratch: Scratch) -> Raw:
+    with reading(input_):
+        raw = _read(input_, scratch)
+    check_width(input_, raw.names)
+    return raw
+
+
+def _read(input_: Input, scratch: Scratch) -> Raw:
+    if input_.data is not None:
+        return read_frame(input_, scratch)
+    if input_.select is not None:
+        return read_select(input_, scratch)
+    if input_.path is None:
+        from olapkit.loading.sources.databases import read_database
+
+        return read_database(input_, scratch)
+    if input_.format == "xlsx":
+        from olapkit.loading.sources.workbooks import read_workbook
+
+        return read_workbook(input_, scratch)
+    if input_.format in ("json", "jsonl"):
+        from olapkit.loading.sources.objects import read_json
+
+        return read_json(input_, scratch)
+    return (read_parquet if input_.format == "parquet" else read_delimited)(input_, scratch)
+
+
+def _layout(opened: Opened) -> object:
+    """What is equal for files that one scan can read."""
+    input_, raw = opened
+    paths = path_list([input_.path]) if input_.path else None
+    if paths is None or paths not in raw.select or FILE not in raw.select:
+        return object()
+    return raw.select.replace(paths, ""), raw.names, raw.types, input_.source
+
+
+def _wanted(
+    input_: Input, raw: Raw, asked: dict[str, Wanted], missing: tuple[str, ...]
+) -> dict[str, Wanted]:
+    if not raw.names:  # JSON without rows has no names either, and is given those that are known
+        if not asked:
+            raise input_.error("empty-file", "It has no rows or columns.", "export it again.")
+        raw.names, raw.types = [want.name for want in asked.values()], [None] * len(asked)
+        nothing = ", ".join(f"NULL::VARCHAR AS c{index}" for index in range(len(asked)))
+        raw.select = f"SELECT {nothing} LIMIT 0"
+    wanted: dict[str, Wanted] = {}
+    taken = {INPUT, ROW}
+    for index, written in enumerate(raw.names):
+        name = " ".join(written.split()) or f"column_{index + 1}"
+        if (key := column_key(name)) in taken:
+            cause = f"The name of column {index + 1}, '{name}', is taken."
+            fix = "rename it, or list all the columns in the source's 'names' and set 'header'."
+            raise input_.error("repeated-column", cause, fix)
+        taken.add(key)
+        wanted[f"c{index}"] = asked.setdefault(key, Wanted(name, missing=missing))
+    return wanted
+
+
+def _convert_together(
+    run: Sequence[Opened], scratch: Scratch, wanted: dict[str, Wanted]
+) -> Conversion | None:
+    """Convert files in one scan. None if one is faulty, or they may differ in their spelling."""
+    (first, raw), paths = run[0], [input_.path for input_, _ in run if input_.path]
+    select = raw.select.replace(path_list(paths[:1]), path_list(paths))
+    part = Conversion(run, replace(raw, select=select, retry=None), scratch)
+    try:
+        part.run(wanted)
+    except (duckdb.InvalidInputException, duckdb.IOException):
+        return None
+    for column, found in part.readings.items():
+        is_mixed = found.type == TEXT and part.may_be_figures(column)
+        if is_mixed or found.doubt or (found.dates and not first.source.dates):
+            break
+    else:
+        if not part.has_misfits and not may_have_footers(part):
+            return part
+    part.discard()
+    return None

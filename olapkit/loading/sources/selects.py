@@ -1,0 +1,73 @@
+"""The SELECTs that give converted inputs as one table, and their refused rows as another."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from olapkit.loading.sources.columns import (
+    INPUT,
+    ROW,
+    TEXT,
+    column_key,
+    declared_name,
+    identifier,
+    literal,
+    wider,
+)
+from olapkit.loading.sources.conversion import REFUSED, Conversion
+from olapkit.loading.sources.raw import Scratch
+
+_MAX_BRANCHES = 50  # a longer UNION takes more time to plan than to copy
+
+
+def rows_sql(part: Conversion, index: int, columns: Mapping[str, str]) -> str:
+    """The rows that fit. `index` is that of the part's first input."""
+    own = {wanted.name: column for column, wanted in part.wanted.items()}
+    values = [f"{own.get(name, 'NULL')}::{t} AS {identifier(name)}" for name, t in columns.items()]
+    values += [f"({index} + {part.file})::INTEGER AS {INPUT}", ROW]
+    tests = [f"{REFUSED} IS NULL" if part.has_misfits else "true", _watermark_test(part)]
+    return f"SELECT {', '.join(values)} FROM ({part.rows}) WHERE {' AND '.join(tests)}"
+
+
+def misfits_sql(part: Conversion, index: int) -> str:
+    def first(results: Sequence[str]) -> str:
+        tests = (f"{part.refused_value(column)} IS NOT NULL" for column in part.wanted)
+        cases = (f"WHEN {test} THEN {result}" for test, result in zip(tests, results, strict=True))
+        return f"CASE {' '.join(cases)} END"
+
+    names = [literal(wanted.name) for wanted in part.wanted.values()]
+    values = [f"{REFUSED}[{position}]" for position in range(1, len(names) + 1)]
+    reasons = [literal(_reason(part, column)) for column in part.wanted]
+    return (
+        f"SELECT ({index} + {part.file})::INTEGER AS {INPUT}, {ROW},"
+        f' {first(names)} AS "column",'
+        f' {first(values)} AS "value", {first(reasons)} AS reason,'
+        f" to_json(map([{', '.join(names)}], {REFUSED}))::VARCHAR AS record"
+        f" FROM ({part.rows}) WHERE {REFUSED} IS NOT NULL"
+    )
+
+
+def union(selects: Sequence[str], scratch: Scratch) -> str:
+    if len(selects) <= _MAX_BRANCHES:
+        return " UNION ALL ".join(selects)
+    table = scratch.store(selects[0])
+    for select in selects[1:]:
+        scratch.cursor.execute(f"INSERT INTO {table} {select}")
+    return f"SELECT * FROM {table}"
+
+
+def _watermark_test(part: Conversion) -> str:
+    """The exact cut at a watermark, which a database without real dates cannot make."""
+    input_, key = part.input, column_key(part.input.source.watermark or "")
+    column = next((c for c, wanted in part.wanted.items() if column_key(wanted.name) == key), None)
+    if column is None or input_.after is None or part.readings[column].type in (TEXT, None):
+        return "true"
+    type_ = wider(part.readings[column].type or TEXT, part.wanted[column].stored or TEXT)
+    mark = literal(str(input_.after))
+    operator = ">" if input_.strictly_after else ">="
+    typed = column if type_ == TEXT else f"{column}::{type_}"
+    return f"({column} IS NULL OR {typed} {operator} {mark})"
+
+
+def _reason(part: Conversion, column: str) -> str:
+    return f"is not a value of type {declared_name(part.readings[column].type or TEXT)}"
