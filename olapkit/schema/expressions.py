@@ -17,14 +17,11 @@ MAX_DEPTH = 120
 DUCKDB = DuckDB()
 
 _NOT_VALUES = (exp.Query, exp.Table, exp.Placeholder, exp.Parameter, exp.Columns, exp.Alias)
-_SIDE_EFFECTS = frozenset(
-    "current_query current_setting currval getenv getvariable json_serialize_plan nextval "
-    "setseed setval sleep_ms stats write_log".split()
+SIDE_EFFECTS = frozenset(
+    ["current_query", "current_setting", "currval", "getenv", "getvariable", "json_serialize_plan", "nextval", "setseed", "setval", "sleep_ms", "stats", "write_log"]
 )
 _VOLATILE = frozenset(
-    "age ago current_date current_localtime current_localtimestamp current_time "
-    "current_timestamp gen_random_uuid get_current_time get_current_timestamp localtime "
-    "localtimestamp now rand random today transaction_timestamp uuid uuidv4 uuidv7".split()
+    ["age", "ago", "current_date", "current_localtime", "current_localtimestamp", "current_time", "current_timestamp", "gen_random_uuid", "get_current_time", "get_current_timestamp", "localtime", "localtimestamp", "now", "rand", "random", "today", "transaction_timestamp", "uuid", "uuidv4", "uuidv7"]
 )
 
 
@@ -41,7 +38,10 @@ class Parser(DuckDBParser):
 
 
 def parse(text: str) -> exp.Expr:
-    """Parse one expression. It holds no query, so it can read nothing but its columns."""
+    """Parse one expression, in which dividing by zero gives NULL.
+
+    It holds no query, so it can read nothing but its columns.
+    """
     if len(text) > MAX_LENGTH:
         cause = f"An expression has at most {MAX_LENGTH:,} characters."
         raise OlapError("too-large", cause, "shorten it; a long list of members belongs in a dice.")
@@ -54,7 +54,7 @@ def parse(text: str) -> exp.Expr:
     if len(trees) != 1 or trees[0] is None:
         raise OlapError("bad-expression", f"'{text}' is not one expression.", "write just one.")
     _check(trees[0], text)
-    return trees[0]
+    return _guard_division(trees[0])
 
 
 def to_sql(tree: exp.Expr) -> str:
@@ -101,7 +101,7 @@ def _check(tree: exp.Expr, text: str) -> None:
         if depth > MAX_DEPTH:
             raise _too_deep()
         stray_star = isinstance(node, exp.Star) and not isinstance(node.parent, exp.Count)
-        if stray_star or isinstance(node, _NOT_VALUES) or function_name(node) in _SIDE_EFFECTS:
+        if stray_star or isinstance(node, _NOT_VALUES) or function_name(node) in SIDE_EFFECTS:
             cause = f"'{text}' holds '{to_sql(node)}', which an expression may not."
             fix = "use columns, values and functions of them; no query, setting or parameter."
             raise OlapError("unsafe-expression", cause, fix)
@@ -110,6 +110,14 @@ def _check(tree: exp.Expr, text: str) -> None:
             raise OlapError("bad-expression", f"'{text}' holds a window function.", fix)
         node.comments = None
         pending += [(child, depth + 1) for child in node.iter_expressions()]
+
+
+def _guard_division(tree: exp.Expr) -> exp.Expr:
+    for node in list(tree.find_all(exp.Div, exp.IntDiv, exp.Mod)):
+        divisor = node.expression
+        if not (isinstance(divisor, exp.Literal) and divisor.name.strip("0.").isdecimal()):
+            node.set("expression", exp.Nullif(this=divisor, expression=exp.Literal.number(0)))
+    return tree
 
 
 def _too_deep() -> OlapError:

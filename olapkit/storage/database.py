@@ -135,14 +135,19 @@ class Database:
         return OlapError("storage", f"Cannot open this file: {error}", fix, self.place)
 
     @contextmanager
-    def transaction(self, *, create: bool = False) -> Iterator[Draft]:
-        """Make the next state, after any other writer has finished."""
+    def transaction(self, *, create: bool = False, fresh: bool = False) -> Iterator[Draft]:
+        """Make the next state, after any other writer has finished.
+
+        With `create`, the file need not exist. With `fresh`, the state starts from nothing.
+        """
         try:
-            with self._writing_alone(), self._copy(create) as (path, previous):
+            with self._writing_alone(), self._copy(create, fresh) as (path, previous):
                 with engine.explained(place=self.place):
                     connection = engine.connect(path, self.limits, ", RECOVERY_MODE no_wal_writes")
                     with closing(connection):
-                        draft = _begin(connection, previous and previous.catalog)
+                        draft = _begin(
+                            connection, previous.catalog if previous and not fresh else None
+                        )
                         yield draft
                         if draft.catalog is None:
                             return
@@ -176,12 +181,12 @@ class Database:
             lock.release()
 
     @contextmanager
-    def _copy(self, create: bool) -> Iterator[tuple[Path, Snapshot | None]]:
+    def _copy(self, create: bool, fresh: bool) -> Iterator[tuple[Path, Snapshot | None]]:
         previous = None if create and not self._version() else self.snapshot()
         path = self.beside("draft")
         try:
             _remove(path, _log_of(path))
-            if previous:
+            if previous and not fresh:
                 shutil.copy(self.path, path)
                 if _log_of(self.path).exists():  # another client wrote, and did not checkpoint
                     shutil.copy(_log_of(self.path), _log_of(path))
@@ -216,10 +221,10 @@ class MemoryDatabase(Database):
         """There is no file to let go of."""
 
     @contextmanager
-    def transaction(self, *, create: bool = False) -> Iterator[Draft]:
+    def transaction(self, *, create: bool = False, fresh: bool = False) -> Iterator[Draft]:
         with self._writing, engine.explained():
             previous = self._snapshot
-            draft = _begin(engine.cursor(self._engine), previous and previous.catalog)
+            draft = _begin(engine.cursor(self._engine), previous.catalog if previous else None)
             yield draft
             if draft.catalog is not None:
                 self._snapshot = Snapshot(self._engine, draft.catalog, (time.monotonic_ns(),))

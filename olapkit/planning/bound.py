@@ -1,0 +1,206 @@
+"""Expressions and levels whose names have been resolved.
+
+Trees held here are shared between queries and never changed: `fill` hands out copies.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from sqlglot import exp
+
+from olapkit.schema.expressions import is_volatile, operand, to_sql
+
+
+def hole(index: int) -> exp.Placeholder:
+    """Where the operand `index` goes in a template."""
+    return exp.Placeholder(this=str(index))
+
+
+def fill(template: exp.Expr, operands: Callable[[int], exp.Expr]) -> exp.Expr:
+    """A copy of `template` with a tree in each hole."""
+    if isinstance(template, exp.Placeholder):
+        return operands(int(template.name))
+    tree = template.copy()
+    for node in list(tree.find_all(exp.Placeholder)):
+        node.replace(operand(operands(int(node.name))))
+    return tree
+
+
+def all_of(conditions: Iterable[exp.Expr]) -> exp.Expr:
+    return _balanced(exp.And, [*conditions] or [exp.true()])
+
+
+def any_of(conditions: Iterable[exp.Expr]) -> exp.Expr:
+    return _balanced(exp.Or, [*conditions] or [exp.false()])
+
+
+def _balanced(connector: type[exp.Expr], trees: Sequence[exp.Expr]) -> exp.Expr:
+    if len(trees) == 1:
+        return trees[0]
+    halves = trees[: len(trees) // 2], trees[len(trees) // 2 :]
+    left, right = (_balanced(connector, half) for half in halves)
+    left, right = (exp.Paren(this=t) if isinstance(t, exp.Connector) else t for t in (left, right))
+    return connector(this=left, expression=right)
+
+
+def call(name: str, *arguments: exp.Expr) -> exp.Expr:
+    return exp.Anonymous(this=name, expressions=list(arguments))
+
+
+def is_null(tree: exp.Expr) -> exp.Expr:
+    return exp.Is(this=operand(tree), expression=exp.Null())
+
+
+def is_known(tree: exp.Expr) -> exp.Expr:
+    return exp.Not(this=is_null(tree))
+
+
+def when(condition: exp.Expr, value: exp.Expr) -> exp.Expr:
+    """`value` where `condition` holds, else NULL."""
+    return exp.Case(ifs=[exp.If(this=condition, true=value)])
+
+
+def same(left: exp.Expr, right: exp.Expr) -> exp.Expr:
+    """Equality in which NULL meets NULL."""
+    return exp.NullSafeEQ(this=operand(left), expression=operand(right))
+
+
+class Field(NamedTuple):
+    """A stored column, or a level's label, key or sort value, of the fact or role `table`.
+
+    Fields are what a cuboid can hold, and it knows them by their `sql`.
+    """
+
+    sql: str
+    table: str
+    tree: exp.Expr
+
+
+def _stored(field: Field) -> exp.Expr:
+    return field.tree.copy()
+
+
+class Expression:
+    """A value for each fact row: a template over fields. Equal SQL makes equal expressions."""
+
+    def __init__(self, template: exp.Expr, fields: Sequence[Field], sql: str = "") -> None:
+        self.template, self.fields = template, tuple(fields)
+        self.needs = frozenset(field.sql for field in fields)
+        self.tables = frozenset(field.table for field in fields)
+        self.sql = sql or to_sql(self.tree())
+
+    @classmethod
+    def of(cls, field: Field) -> Expression:
+        return cls(hole(0), [field], field.sql)
+
+    @classmethod
+    def over(cls, template: exp.Expr, *operands: Expression) -> Expression:
+        """An expression with other expressions in its holes."""
+        fields = list({f.sql: f for each in operands for f in each.fields}.values())
+        at = {field.sql: index for index, field in enumerate(fields)}
+        return cls(fill(template, lambda i: operands[i].tree(lambda f: hole(at[f.sql]))), fields)
+
+    def tree(self, place: Callable[[Field], exp.Expr] = _stored) -> exp.Expr:
+        """The SQL, with each field where `place` says it is."""
+        return fill(self.template, lambda index: place(self.fields[index]))
+
+    @cached_property
+    def is_volatile(self) -> bool:
+        return is_volatile(self.template)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Expression) and self.sql == other.sql
+
+    def __hash__(self) -> int:
+        return hash(self.sql)
+
+    def __repr__(self) -> str:
+        return self.sql
+
+
+class Cut:
+    """Keeps the facts whose `columns` hold one of `members`. None matches NULL.
+
+    It stands wherever a condition's `Expression` does, and needs no SQL until `tree` is called.
+    """
+
+    is_volatile = False
+
+    def __init__(self, columns: Sequence[Expression], members: Iterable[tuple[Any, ...]]) -> None:
+        self.columns, self.members = tuple(columns), tuple(dict.fromkeys(members))
+        self.fields = tuple(field for column in columns for field in column.fields)
+        self.needs = frozenset(field.sql for field in self.fields)
+        self.tables = frozenset(field.table for field in self.fields)
+
+    def tree(self, place: Callable[[Field], exp.Expr] = _stored) -> exp.Expr:
+        def column(index: int) -> exp.Expr:
+            return operand(self.columns[index].tree(place))
+
+        if len(self.columns) == 1:
+            values = [literal(value) for (value,) in self.members if value is not None]
+            known = [exp.In(this=column(0), expressions=values)] if values else []
+            return any_of([*known, *([is_null(column(0))] if (None,) in self.members else [])])
+        return any_of(
+            all_of(
+                is_null(column(at)) if v is None else exp.EQ(this=column(at), expression=literal(v))
+                for at, v in enumerate(member)
+            )
+            for member in self.members
+        )
+
+    def __eq__(self, other: object) -> bool:
+        same_kind = isinstance(other, Cut)
+        return same_kind and (self.columns, self.members) == (other.columns, other.members)  # type: ignore[attr-defined]
+
+    def __hash__(self) -> int:
+        return hash((self.columns, self.members))
+
+    def __repr__(self) -> str:
+        return to_sql(self.tree())
+
+
+Condition = Expression | Cut
+
+
+def literal(value: Any) -> exp.Expr:
+    """A Python value as a SQL constant that means exactly it."""
+    if isinstance(value, float):
+        return exp.cast(exp.Literal.string(repr(value)), "double")
+    if value is None or isinstance(value, bool | int | str):
+        return exp.convert(value)
+    # The engine reads text as the type that it is compared with, and that could round a decimal.
+    if hasattr(value, "as_tuple"):
+        return exp.Literal(this=format(value, "f"), is_string=False)
+    return exp.Literal.string(str(value))
+
+
+@dataclass(frozen=True, eq=False)
+class BoundLevel:
+    """A level, or a column or expression used as one. `name` is its column's in a result.
+
+    `declared` is its name within `table` if the schema declares it.
+    """
+
+    name: str
+    table: str
+    label: Expression
+    key: Expression | None = None
+    key_name: str | None = None
+    sort: Expression | None = None
+    declared: str | None = None
+    ancestors: tuple[BoundLevel, ...] = ()
+    shown_ancestors: int = 0
+
+    @cached_property
+    def path(self) -> tuple[BoundLevel, ...]:
+        """The levels that identify a member, ending with this one."""
+        return (*self.ancestors[len(self.ancestors) - self.shown_ancestors :], self)
+
+    @cached_property
+    def columns(self) -> tuple[Expression, ...]:
+        """What it groups by, in the order that sorts its members."""
+        return tuple(each for each in (self.sort, self.label, self.key) if each is not None)

@@ -1,0 +1,275 @@
+"""Turns terms into the nodes that compute them for one grouping set."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from sqlglot import exp
+
+from olapkit.errors import OlapError
+from olapkit.planning import navigation, terms, windows
+from olapkit.planning.aggregates import filtered, template
+from olapkit.planning.bound import (
+    BoundLevel,
+    Condition,
+    Expression,
+    all_of,
+    any_of,
+    hole,
+    is_known,
+    when,
+)
+from olapkit.planning.context import Context, Key, keys_of
+from olapkit.planning.names import Cube
+from olapkit.planning.plan import (
+    Cells,
+    Exclusion,
+    Input,
+    KeyRef,
+    Members,
+    Node,
+    Ranked,
+    Reduce,
+    Ref,
+    Scan,
+    Value,
+)
+from olapkit.planning.steps import refusal
+from olapkit.planning.terms import Aggregate, Formula, Part, Step, Term
+from olapkit.planning.timeline import Timeline
+
+
+class Builder:
+    """Collects the inputs that terms need in one context."""
+
+    def __init__(self, context: Context, wanted: Sequence[Term]) -> None:
+        self.context = _with_parents(context, wanted)
+        self.cube = context.question.cube
+        self.measure = ""
+        self._inputs: list[Input] = []
+        self._scans: dict[Any, int] = {}
+
+    def value(self, term: Term, name: str = "") -> Value:
+        """How a term's value is computed. `name` is what a refusal calls it."""
+        self.measure = name or self.measure
+        return self._value(term, self.context)
+
+    def known(self, levels: Sequence[BoundLevel]) -> Value:
+        """Whether a cell has a real member, not the unknown one, in each of `levels`."""
+        keys = self.context.keys
+        tests = [
+            any_of(is_known(hole(at)) for at, key in enumerate(keys) if key.level is level)
+            for level in levels
+        ]
+        return Formula(all_of(tests), tuple(map(KeyRef, range(len(keys)))), "BOOLEAN")
+
+    def list_empty_members(self) -> None:
+        """Make a cell for each combination of members, whether it has facts or not."""
+        question, keys = self.context.question, tuple(key.value for key in self.context.keys)
+        roles = {table for key in keys for table in key.tables if self.cube.is_calendar(table)}
+        limits = (*self.context.conditions, *(windows.bounds(question, role) for role in roles))
+        self._add(Members(self.cube.name, keys, limits))
+
+    def cells(self, values: Sequence[Value]) -> Cells:
+        if all(each.on is not None for each in self._inputs):
+            self._scan(Aggregate(self.cube.name, terms.COUNT), self.context)
+        return Cells(len(self.context.keys), tuple(self._inputs), tuple(values))
+
+    def _add(self, node: Node, on: tuple[int, ...] | None = None) -> Ref:
+        self._inputs.append(Input(node, on))
+        return Ref(len(self._inputs) - 1, 0)
+
+    def _value(self, term: Term, context: Context) -> Value:
+        match term:
+            case Aggregate():
+                return self._scan(term, context)
+            case Formula():
+                operands = tuple([self._value(each, context) for each in term.operands])
+                return Formula(term.template, operands, term.type)
+            case terms.OverTime():
+                return self._value(term.term, self._stepped(context, term.term, term.step))
+            case terms.Rank():
+                return self._rank(term, context)
+            case terms.Whole():
+                return self._whole(term, context)
+            case terms.Per():
+                return self._per(term, context)
+            case terms.Latest():
+                return self._latest(term, context)
+            case terms.Ignoring():
+                return self._ignoring(term, context)
+
+    def _scan(self, leaf: Aggregate, context: Context) -> Ref:
+        cube, part = self.cube.model.cubes[leaf.fact], leaf.part
+        # Under a window, parts that merge are summed up before they are spread over periods.
+        kind = bool(context.steps) and part.kind not in terms.MERGEABLE and part.key
+        identity = (leaf.fact, context.steps, context.conditions, kind)
+        if identity not in self._scans:
+            self._scans[identity] = self._add(self._new_scan(cube, context)).input
+        scan = self._inputs[self._scans[identity]].node
+        assert isinstance(scan, Scan)
+        if part not in scan.parts:
+            self._check_part(cube, part)
+            scan.parts.append(part)
+        return Ref(self._scans[identity], scan.parts.index(part))
+
+    def _new_scan(self, cube: Cube, context: Context) -> Scan:
+        keys = tuple([key.value for key in context.keys])
+        excluded = context.rest.keys if context.rest else ()
+        self._require(cube, (*keys, *excluded), "grouped by")
+        found, conditions = (
+            windows.windows_of(context, cube) if context.steps else ((), context.conditions)
+        )
+        self._require(cube, conditions, "filtered by")
+        exclusion = Exclusion(context.rest.winners, excluded) if context.rest else None
+        return Scan(cube.name, keys, conditions, [], found, exclusion)
+
+    def _check_part(self, cube: Cube, part: Part) -> None:
+        self._require(cube, part.expressions, "computed from")
+        for table in (t for each in part.expressions for t in each.tables if t in cube.many):
+            cause = f"A fact can have several members in '{table}', so a measure cannot use it."
+            raise OlapError("many-to-many", cause, "group or filter the query by it instead.")
+
+    def _require(self, cube: Cube, values: Sequence[Condition], use: str) -> None:
+        for value in values:
+            if field := cube.lacks(value, self.cube):
+                name, role = self.cube.name_of(field), cube.roles.get(field.table)
+                cause = f"'{self.measure or 'count'}' cannot be {use} '{name}': "
+                if role and role.level:
+                    cause += f"the facts of '{cube.name}' are by '{role.name}.{role.level}'."
+                    fix = "use whole members of that level, or a level above it."
+                else:
+                    cause += f"the facts of '{cube.name}' do not have it."
+                    fix = f"ask for them apart, or give the measure 'ignore: [{name}]'."
+                raise OlapError("level-not-shared", cause, fix)
+            if len(value.tables) > 1 and (many := value.tables & cube.many):
+                cause = (
+                    f"{value!r} mixes '{min(many)}', where a fact has several members, with others."
+                )
+                raise OlapError("many-to-many", cause, "state its conditions apart, joined by AND.")
+
+    def _stepped(self, context: Context, term: Term, step: Step) -> Context:
+        role = step.role or windows.choose_role(context, term, step.name)
+        if context.rest and context.rest.level.table == role:
+            cause = f"'{step.name}' has no meaning for the other periods taken together."
+            raise refusal(cause, "leave out the row for the rest.")
+        return context._replace(steps=(*context.steps, step._replace(role=role)))
+
+    def _nested(self, term: Term, context: Context, on: tuple[int, ...] | None) -> Ref:
+        """Compute `term` for cells of its own, which match ours at the keys `on`."""
+        inner = Builder(context, [term])
+        cells = inner.cells([inner.value(term, self.measure)])
+        if cells.width > len(context.keys):  # it added keys of its own, which split no cell
+            return self._add(Reduce(cells, len(context.keys), template("ANY_VALUE($0)")), on)
+        return self._add(cells, on)
+
+    def _rank(self, term: terms.Rank, context: Context) -> Value:
+        ranks = any(isinstance(each, terms.Rank) for each in terms.walk(term.term))
+        value = self._nested(term.term, context, None) if ranks else self._value(term.term, context)
+        known = self.known(_leaves(context.levels))
+        return Ranked(value, Formula(exp.false(), (), "BOOLEAN") if context.rest else known)
+
+    def _whole(self, term: terms.Whole, context: Context) -> Value:
+        if term.table is None:
+            return self._nested(term.term, context._replace(keys=(), rest=None), ())
+        if context.rest and context.rest.level.table == term.table:
+            return self._nested(
+                term.term, context._replace(rest=None), tuple(range(len(context.keys)))
+            )
+        finest, parent = navigation.finest_and_parent(self.cube, term.table, context.levels)
+        if finest and any(step.role == term.table for step in context.steps):
+            widen = Step("whole", parent.declared if parent else None, role=term.table)
+            return self._value(term.term, context._replace(steps=(*context.steps, widen)))
+        kept = {at: key for at, key in enumerate(context.keys) if key.level not in (finest, None)}
+        if finest:
+            positions = {key.value: at for at, key in enumerate(context.keys)}
+            kept |= {
+                positions[ours.value]: key for ours, key in _parent_keys(context, finest, parent)
+            }
+        return self._nested(term.term, context._replace(keys=tuple(kept.values())), tuple(kept))
+
+    def _per(self, term: terms.Per, context: Context) -> Ref:
+        levels = dict.fromkeys(each for level in term.levels for each in level.path)
+        keys = (*context.keys, *keys_of(levels, len(context.steps)))
+        inner = Builder(context._replace(keys=keys), terms.children(term))
+        labels = {key.value: at for at, key in enumerate(keys)}
+        values = [
+            KeyRef(labels[each.label])
+            if isinstance(each, BoundLevel)
+            else inner.value(each, self.measure)
+            for each in term.operands
+        ]
+        aggregate = term.template
+        if not term.counts_unknown:
+            aggregate = filtered(aggregate, hole(len(values)))
+            values.append(inner.known(term.levels))
+        return self._add(Reduce(inner.cells(values), len(context.keys), aggregate))
+
+    def _latest(self, term: terms.Latest, context: Context) -> Ref:
+        role = term.role or windows.choose_role(context, term.term, "latest")
+        leaves = terms.aggregates(term.term)
+        cube = self.cube.model.cubes[leaves[0].fact] if leaves else self.cube
+        grain = cube.roles[role].level
+        day = (
+            cube.declared(role, grain)
+            if grain
+            else BoundLevel("day", role, Timeline.of(cube, role).day)
+        )
+        on_last_day = template("ARG_MAX_NULL($0, $1)")
+        per = terms.Per(on_last_day, (term.term, day), (day,), False, terms.type_of(term.term))
+        return self._per(per, context)
+
+    def _ignoring(self, term: terms.Ignoring, context: Context) -> Value:
+        cubes = [self.cube.model.cubes[leaf.fact] for leaf in terms.aggregates(term.term)]
+        names = {name.lower() for name in term.names}
+
+        def is_ignored(value: Condition) -> bool:
+            return bool(value.fields) and all(
+                any(field.table not in (cube.name, *cube.roles) for cube in cubes)
+                and {
+                    field.table.lower(),
+                    (name := self.cube.name_of(field).lower()),
+                    name.partition(".")[2],
+                }
+                & names
+                for field in value.fields
+            )
+
+        kept = {at: key for at, key in enumerate(context.keys) if not is_ignored(key.value)}
+        conditions = tuple(each for each in context.conditions if not is_ignored(each))
+        rest = None if context.rest and is_ignored(context.rest.level.label) else context.rest
+        inner = context._replace(keys=tuple(kept.values()), conditions=conditions, rest=rest)
+        if inner.keys == context.keys and rest is context.rest:
+            return self._value(term.term, inner)
+        return self._nested(term.term, inner, tuple(kept))
+
+
+def _leaves(levels: Sequence[BoundLevel]) -> list[BoundLevel]:
+    """The levels that are not just there as another's ancestors."""
+    return [each for each in levels if not any(each in other.path[:-1] for other in levels)]
+
+
+def _parent_keys(
+    context: Context, finest: BoundLevel, parent: BoundLevel | None
+) -> list[tuple[Key, Key]]:
+    """The keys of a member's parent that are not shown: as the member has them, and as it has.
+
+    The unknown member can hold facts of several parents, and must stay one cell, so it has none.
+    """
+    shown = context.levels
+    missing = keys_of(each for each in (parent.path if parent else ()) if each not in shown)
+    guard = when(is_known(hole(0)), hole(1))
+    return [(Key(Expression.over(guard, finest.label, key.value), None), key) for key in missing]
+
+
+def _with_parents(context: Context, wanted: Sequence[Term]) -> Context:
+    """Add the keys by which cells find their parents. They split no cell."""
+    keys = context.keys
+    for term in (each for term in wanted for each in terms.walk(term)):
+        if isinstance(term, terms.Whole) and term.table:
+            cube = context.question.cube
+            finest, parent = navigation.finest_and_parent(cube, term.table, context.levels)
+            added = _parent_keys(context, finest, parent) if finest else []
+            keys += tuple(key for key, _ in added if key not in keys)
+    return context._replace(keys=keys) if keys is not context.keys else context

@@ -1,0 +1,61 @@
+"""The circumstances in which a term is evaluated."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from olapkit.planning.bound import BoundLevel, Condition, Expression
+from olapkit.planning.names import Cube
+from olapkit.planning.plan import Winners
+from olapkit.planning.terms import Step, Term
+
+
+class Key(NamedTuple):
+    """A column of `level` that tells cells apart.
+
+    It was added after `stage` steps over time, so it divides the days that those steps led to.
+    """
+
+    value: Expression
+    level: BoundLevel | None
+    stage: int = 0
+
+
+def keys_of(levels: Iterable[BoundLevel], stage: int = 0) -> tuple[Key, ...]:
+    return tuple(Key(column, level, stage) for level in levels for column in level.columns)
+
+
+@dataclass(eq=False)
+class Question:
+    """What all cells of one query share. `levels` are those that its user asked for."""
+
+    cube: Cube
+    levels: tuple[BoundLevel, ...]
+    conditions: tuple[Condition, ...]
+    terms: tuple[Term, ...]
+    notes: dict[str, None] = field(default_factory=dict)
+    memo: dict[Any, Any] = field(default_factory=dict)
+
+
+class Rest(NamedTuple):
+    """The members of `level` that are not among `winners`, whose keys are `keys`."""
+
+    winners: Winners
+    keys: tuple[Expression, ...]
+    level: BoundLevel
+
+
+class Context(NamedTuple):
+    """Which cells, over which facts. Calculations change it on the way down to aggregates."""
+
+    question: Question
+    keys: tuple[Key, ...]
+    conditions: tuple[Condition, ...]
+    steps: tuple[Step, ...] = ()
+    rest: Rest | None = None
+
+    @property
+    def levels(self) -> list[BoundLevel]:
+        return list(dict.fromkeys(key.level for key in self.keys if key.level))

@@ -1,0 +1,150 @@
+"""Binds a request's slices, dices and `where` to conditions that all must hold."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from datetime import UTC, date, datetime, time
+from decimal import Decimal
+from typing import Any
+
+from sqlglot import exp
+
+from olapkit.errors import OlapError
+from olapkit.planning.bound import BoundLevel, Condition, Cut, Expression, any_of, hole
+from olapkit.planning.names import Cube
+from olapkit.planning.request import Request, Selection
+from olapkit.schema import expressions
+
+
+def bind_filter(cube: Cube, request: Request) -> tuple[Condition, ...]:
+    found = [_select(cube, selection) for selection in request.selections]
+    for text in request.where:
+        today = request.as_of or datetime.now(UTC).date()
+        found += cube.model.remember(
+            ("where", cube.name, text, today),
+            lambda: list(_where(cube, text, today)),  # noqa: B023 (called at once)
+        )
+    return tuple(found)
+
+
+def _where(cube: Cube, text: str, today: date) -> Iterator[Expression]:
+    for tree in _conjuncts(expressions.parse(text)):
+        if tree.find(exp.AggFunc):
+            cause = f"'{text}' aggregates, but 'where' tests single facts."
+            raise OlapError("not-a-level", cause, "put a condition on measures in 'having'.")
+        condition = cube.expression(tree, as_of=today)
+        require_boolean(cube.type_of(condition), text)
+        yield condition
+
+
+def require_boolean(sql_type: str, text: str) -> None:
+    if sql_type not in ("BOOLEAN", '"NULL"'):
+        cause = f"'{text}' is not a condition: its type is {sql_type}."
+        raise OlapError("not-a-condition", cause, "compare it with something.")
+
+
+def _conjuncts(tree: exp.Expr) -> Iterator[exp.Expr]:
+    tree = tree.unnest()
+    if isinstance(tree, exp.And):
+        yield from _conjuncts(tree.left)
+        yield from _conjuncts(tree.right)
+    else:
+        yield tree
+
+
+def _select(cube: Cube, selection: Selection) -> Condition:
+    level = cube.level(selection.level)
+    by_length: dict[int, list[tuple[Any, ...]]] = {}
+    for member in selection.members:
+        path = member if isinstance(member, tuple) else (member,)
+        by_length.setdefault(len(path), []).append(path)
+    cuts = [_cut(cube, level, paths) for paths in by_length.values()]
+    if len(cuts) < 2:
+        return cuts[0] if cuts else Cut([level.label], [])
+    fields = list(dict.fromkeys(field for cut in cuts for field in cut.fields))
+    trees = (cut.tree(lambda field: hole(fields.index(field))) for cut in cuts)
+    return Expression(any_of(trees), fields)
+
+
+def _cut(cube: Cube, level: BoundLevel, paths: list[tuple[Any, ...]]) -> Cut:
+    columns = _path_columns(level, len(paths[0]))
+    types = [cube.type_of(column) for column in columns]
+    members = (
+        tuple(_as_type(value, kind, level.name) for value, kind in zip(path, types, strict=True))
+        for path in paths
+    )
+    return Cut(columns, members)
+
+
+def _path_columns(level: BoundLevel, length: int) -> list[Expression]:
+    """A path gives the columns that a result shows, or else the last labels of the hierarchy."""
+    shown = [column for each in level.path for column in (each.label, each.key) if column]
+    labels = [each.label for each in (*level.ancestors, level)]
+    if length == len(shown):
+        return shown
+    if 0 < length <= len(labels):
+        return labels[-length:]
+    names = ", ".join(each.name for each in (*level.ancestors, level))
+    cause = f"A path of {length} values does not fit '{level.name}'."
+    raise OlapError("bad-member", cause, f"give the last one or more of ({names}).")
+
+
+def _number(value: Any) -> Decimal:
+    number = Decimal(str(value))
+    if not number.is_finite() or abs(number.adjusted()) > 40:
+        raise ValueError(value)
+    return number
+
+
+def _integer(value: Any) -> int:
+    if type(value) is int:
+        return value
+    if (number := _number(value)) != int(number):
+        raise ValueError(value)
+    return int(number)
+
+
+def _moment(value: Any) -> datetime:
+    return datetime.fromisoformat(str(value).strip())
+
+
+def _day(value: Any) -> date:
+    if (moment := _moment(value)).time() != time():
+        raise ValueError(value)
+    return moment.date()
+
+
+def _zoned(value: Any) -> datetime:
+    moment = _moment(value)
+    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+
+
+def _boolean(value: Any) -> bool:
+    return bool(("false", "true", "0", "1", "no", "yes").index(str(value).lower()) % 2)
+
+
+_READERS: dict[str, tuple[Callable[[Any], Any], str]] = {
+    "DECIMAL": (_number, "12.50"),
+    "DOUBLE": (float, "12.5"),
+    "DATE": (_day, "2025-01-31"),
+    "TIMESTAMP": (_moment, "2025-01-31 14:30:00"),
+    "TIMESTAMP WITH TIME ZONE": (_zoned, "2025-01-31 14:30:00+01:00"),
+    "BOOLEAN": (_boolean, "true"),
+}
+
+
+def _as_type(value: Any, sql_type: str, level: str) -> Any:
+    """A member as a value of the level's type. Rarer types go as text, which the engine reads."""
+    if value is None:
+        return None
+    base = sql_type.partition("(")[0]
+    read, example = (_integer, "1997") if is_integer(base) else _READERS.get(base, (str, ""))
+    try:
+        return read(value)
+    except (ValueError, TypeError, ArithmeticError):
+        cause = f"'{value}' cannot be a member of '{level}', whose type is {sql_type}."
+        raise OlapError("bad-member", cause, f"write a value like {example}.") from None
+
+
+def is_integer(sql_type: str) -> bool:
+    return sql_type.endswith(("INT", "INTEGER"))

@@ -1,0 +1,272 @@
+"""Binds a measure's text to a term."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from sqlglot import exp
+
+from olapkit.errors import OlapError, suggest
+from olapkit.planning import aggregates, terms
+from olapkit.planning.aggregates import is_aggregate, template
+from olapkit.planning.bound import BoundLevel, Expression, fill, hole
+from olapkit.planning.filters import require_boolean
+from olapkit.planning.names import Cube
+from olapkit.planning.request import Named
+from olapkit.planning.terms import Aggregate, Formula, Per, Step, Term
+from olapkit.schema import expressions
+from olapkit.schema.calendars import UNITS
+from olapkit.schema.expressions import function_name, to_sql
+from olapkit.schema.model import Measure, find, spelling
+
+MAX_TERMS = 2000
+MAX_CHAIN = 30
+
+# What each calculation over time takes after the measure, beside a calendar role.
+_OVER_TIME = {
+    "ytd": "", "qtd": "", "mtd": "", "running": "", "cumulative": "", "latest": "",
+    "previous": "unit count", "change": "unit count", "growth": "unit count",
+    "rolling": "unit count", "closing": "unit", "opening": "unit",
+}  # fmt: skip
+_COMPARISONS = {"change": "$0 - $1", "growth": "($0 - $1) / NULLIF(ABS($1), 0)"}
+CALCULATIONS = (*_OVER_TIME, "share", "rank", "per")
+
+
+def bind_measure(cube: Cube, text: str, earlier: tuple[Named, ...] = ()) -> Term:
+    """The term for a measure's name or an expression, which may use `earlier` definitions."""
+    return _Binder(cube, earlier, ()).text(text)
+
+
+def declared_measure(cube: Cube, text: str) -> tuple[Cube, Measure] | None:
+    """The schema's measure called `text` or `cube.name`."""
+    owner, _, name = text.rpartition(".")
+    target = find(cube.model.cubes, owner) if owner else cube
+    measure = find(target.fact.measures, name) if target else None
+    return (target, measure) if target and measure else None
+
+
+class _Binder:
+    def __init__(self, cube: Cube, earlier: tuple[Named, ...], chain: tuple[str, ...]) -> None:
+        self.cube, self.earlier, self.chain = cube, earlier, chain
+
+    def text(self, text: str) -> Term:
+        def bind() -> Term:
+            return self.named(text) or self.term(expressions.parse(text))
+
+        return self.cube.model.remember(("measure", self.cube.name, text, self.earlier), bind)
+
+    def named(self, name: str) -> Term | None:
+        for at, definition in reversed(list(enumerate(self.earlier))):
+            if definition.name.lower() == name.lower():
+                return self._inside(self.cube, self.earlier[:at], f"{name} ").text(definition.sql)
+        if found := declared_measure(self.cube, name):
+            cube, measure = found
+            try:
+                term = self._inside(cube, (), f"{cube.name}.{measure.name}").declared(measure)
+            except OlapError as error:
+                error.place = error.place or measure.place
+                raise
+            return term
+        owner, _, last = name.rpartition(".")
+        counted = find(self.cube.model.cubes, owner) if owner else self.cube
+        if counted and last.lower() == "count":
+            return aggregates.zero_if_empty(Aggregate(counted.name, terms.COUNT))
+        return None
+
+    def declared(self, measure: Measure) -> Term:
+        term = self.text(measure.sql)
+        return terms.Ignoring(term, measure.ignore) if measure.ignore else term
+
+    def _inside(self, cube: Cube, earlier: tuple[Named, ...], name: str) -> _Binder:
+        if name in self.chain and not name.endswith(" "):
+            cycle = " uses ".join((*self.chain[self.chain.index(name) :], name))
+            fix = "define one of them by an aggregate, such as sum(column)."
+            raise OlapError("measure-cycle", f"A measure is defined by itself: {cycle}.", fix)
+        if len(self.chain) >= MAX_CHAIN:
+            cause = f"Measures may build on one another at most {MAX_CHAIN} deep."
+            raise OlapError("too-large", cause, "merge some of them.")
+        return _Binder(cube, earlier, (*self.chain, name))
+
+    def term(self, tree: exp.Expr) -> Term:
+        operands: list[Term] = []
+
+        def lift(node: exp.Expr) -> exp.Expr:
+            operand = self._operand(node)
+            if operand is None:
+                return node
+            operands.append(operand)
+            return hole(len(operands) - 1)
+
+        outer = tree.unnest().transform(lift)
+        return operands[0] if isinstance(outer, exp.Placeholder) else self._formula(outer, operands)
+
+    def _formula(self, outer: exp.Expr, operands: Sequence[Term]) -> Formula:
+        if sum(len(terms.walk(each)) for each in operands) > MAX_TERMS:
+            cause = f"A measure may hold at most {MAX_TERMS:,} aggregates and formulas."
+            raise OlapError("too-large", cause, "simplify it.")
+        return Formula(
+            outer, tuple(operands), self._type(outer, operands), expressions.is_volatile(outer)
+        )
+
+    def _type(self, outer: exp.Expr, operands: Sequence[Term | BoundLevel]) -> str:
+        types = [
+            self.cube.type_of(each.label) if isinstance(each, BoundLevel) else terms.type_of(each)
+            for each in operands
+        ]
+        row = ", ".join(f"CAST(NULL AS {kind}) AS _{at}" for at, kind in enumerate(types))
+        value = to_sql(fill(outer, lambda at: exp.column(f"_{at}")))
+        return self.cube.model.type_of(f"SELECT {value} FROM (SELECT {row or 1})")
+
+    def _operand(self, node: exp.Expr) -> Term | None:
+        """The term that `node` is, or None if it is scalar SQL."""
+        if isinstance(node, exp.Column):
+            name = ".".join(part.name for part in node.parts)
+            return self.named(name) or self._refuse_name(name)
+        if function_name(node) in CALCULATIONS:
+            return self._calculation(node)
+        if isinstance(node, exp.Filter) and not _members_calls(node.expression):
+            condition = self.cube.expression(node.expression.this, columns_first=True)
+            require_boolean(self.cube.type_of(condition), to_sql(node.expression.this))
+            return _restrict(self.term(node.this), condition)
+        if isinstance(node, exp.Filter) or is_aggregate(node):
+            return self._per(node) if _members_calls(node) else self._aggregate(node)
+        return None
+
+    def _aggregate(self, node: exp.Expr) -> Term:
+        try:
+            return aggregates.split(self.cube, node)
+        except OlapError as error:
+            if error.code != "not-a-level":
+                raise
+            cause = f"'{to_sql(node)}' aggregates a measure, which is aggregated already."
+            fix = "use the measure alone, or two steps, as in avg(per(revenue, store.state))."
+            raise OlapError("nested-aggregate", cause, fix) from None
+
+    def _refuse_name(self, name: str) -> Term:
+        known = [*(each.name for each in self.earlier), *self.cube.fact.measures]
+        others = (cube for cube in self.cube.model.cubes.values() if cube is not self.cube)
+        known += [f"{cube.name}.{each}" for cube in others for each in cube.fact.measures]
+        try:
+            self.cube.level(name)
+        except OlapError:
+            fix = suggest(name, known, "measures")
+        else:
+            fix = f"it is a column, so aggregate it, as in sum({name})."
+        raise OlapError("unknown-measure", f"'{self.cube.name}' has no measure '{name}'.", fix)
+
+    def _calculation(self, node: exp.Expr) -> Term:
+        name, arguments = function_name(node) or "", list(node.iter_expressions())
+        if name == "per":
+            raise _misuse(node, "must stand inside an aggregate", "avg(per(revenue, store.state))")
+        if not arguments:
+            raise _misuse(node, "needs a measure", f"{name}(revenue)")
+        term, rest = self.term(arguments[0]), arguments[1:]
+        if name == "rank":
+            if rest:
+                raise _misuse(node, "takes one measure", "rank(revenue)")
+            return terms.Rank(term)
+        if name == "share":
+            whole = terms.Whole(term, self._table(node, rest) if rest else None)
+            return self._formula(template("CAST($0 AS DOUBLE) / NULLIF($1, 0)"), (term, whole))
+        step = self._step(node, name, rest)
+        if name == "latest":
+            return terms.Latest(term, step.role)
+        if name in _COMPARISONS:
+            before = terms.OverTime(term, step._replace(name="previous"))
+            return self._formula(template(_COMPARISONS[name]), (term, before))
+        return terms.OverTime(term, step)
+
+    def _table(self, node: exp.Expr, arguments: list[exp.Expr]) -> str:
+        tables = (self.cube.name, *self.cube.roles)
+        table = spelling(tables, arguments[0].name)
+        if table is None or len(arguments) > 1:
+            cause = f"'{to_sql(node)}' takes one dimension after the measure."
+            raise OlapError("bad-function", cause, suggest(arguments[0].name, tables, "dimensions"))
+        return table
+
+    def _step(self, node: exp.Expr, name: str, arguments: list[exp.Expr]) -> Step:
+        step, takes = Step(name), _OVER_TIME[name]
+        roles = [role for role in self.cube.roles if self.cube.is_calendar(role)]
+        for argument in arguments:
+            parts = argument.parts if isinstance(argument, exp.Column) else [argument]
+            for word in (part.name.lower() for part in parts):
+                if "count" in takes and argument.is_int and word.isdecimal() and int(word):
+                    step = step._replace(periods=int(word))
+                elif "unit" in takes and word in UNITS:
+                    step = step._replace(unit=word)
+                elif role := spelling(roles, word):
+                    step = step._replace(role=role)
+                else:
+                    choices = [*(UNITS if "unit" in takes else ()), *roles]
+                    cause = f"'{to_sql(node)}' cannot take '{to_sql(argument)}'."
+                    raise OlapError("bad-function", cause, suggest(word, choices))
+        if name == "rolling" and not any(argument.is_int for argument in arguments):
+            raise _misuse(node, "needs a number of periods", "rolling(revenue, 3)")
+        return step
+
+    def _per(self, node: exp.Expr) -> Term:
+        operands: list[Term | BoundLevel] = []
+        grains: list[tuple[BoundLevel, ...]] = []
+
+        def level(name: exp.Expr) -> BoundLevel:
+            if not isinstance(name, exp.Column):
+                raise _misuse(node, "needs levels in per", "avg(per(revenue, store.state))")
+            return self.cube.resolve([part.name for part in name.parts])
+
+        def lift(inner: exp.Expr) -> exp.Expr:
+            if function_name(inner) == "per":
+                measure, *names = inner.expressions or [exp.Null()]
+                grains.append(tuple(map(level, names or [exp.Null()])))
+                operands.append(self.term(measure))
+            elif isinstance(inner, exp.Column):
+                operands.append(level(inner))
+            else:
+                return inner
+            return hole(len(operands) - 1)
+
+        outer = node.transform(lift)
+        labels = {each.label for named in grains[0] for each in named.path}
+        strays = [
+            each for each in operands if isinstance(each, BoundLevel) and each.label not in labels
+        ]
+        if strays or len({tuple(each.name for each in grain) for grain in grains}) > 1:
+            raise _misuse(node, "must keep to one grain", "avg(per(revenue, store.state))")
+        call = aggregates.standard_form(outer.this if isinstance(outer, exp.Filter) else outer)
+        exact = aggregates.exact_form(call, lambda tree: self._type(tree, operands))
+        if isinstance(outer, exp.Filter):
+            exact = aggregates.filtered(exact, outer.expression.this)
+        sql_type = self._type(exact, operands)
+        term = Per(exact, tuple(operands), grains[0], function_name(call) == "sum", sql_type)
+        return aggregates.zero_if_empty(term, sql_type) if aggregates.is_count(call) else term
+
+
+def _members_calls(node: exp.Expr) -> bool:
+    return any(function_name(each) == "per" for each in node.walk())
+
+
+def _restrict(term: Term, condition: Expression) -> Term:
+    """`term` with each aggregate inside it limited to the facts that meet `condition`."""
+
+    def limit(leaf: Aggregate) -> Aggregate:
+        own = leaf.part.condition
+        both = Expression.over(template("$0 AND $1"), own, condition) if own else condition
+        return leaf._replace(part=replace(leaf.part, condition=both))
+
+    return _map_aggregates(term, limit)
+
+
+def _map_aggregates(term: Term, change: Callable[[Aggregate], Aggregate]) -> Term:
+    if isinstance(term, Aggregate):
+        return change(term)
+    if isinstance(term, Formula | Per):
+        operands = tuple(
+            each if isinstance(each, BoundLevel) else _map_aggregates(each, change)
+            for each in term.operands
+        )
+        return term._replace(operands=operands)
+    return term._replace(term=_map_aggregates(term.term, change))
+
+
+def _misuse(node: exp.Expr, cause: str, example: str) -> OlapError:
+    return OlapError("bad-function", f"'{to_sql(node)}' {cause}.", f"write, say, {example}.")

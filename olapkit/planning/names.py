@@ -1,0 +1,311 @@
+"""Resolves users' names to the levels and columns of a cube."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from datetime import date
+from typing import Any, Protocol, TypeVar
+
+from sqlglot import exp
+
+from olapkit.errors import OlapError, suggest
+from olapkit.layout import tables as layout
+from olapkit.layout.levels import level_sql
+from olapkit.layout.tables import StoredTable
+from olapkit.planning import predicates
+from olapkit.planning.bound import BoundLevel, Condition, Expression, Field, hole
+from olapkit.planning.request import Grouping, Named
+from olapkit.schema import expressions
+from olapkit.schema.model import Dimension, Fact, Role, Schema, Table, find, spelling
+
+T = TypeVar("T")
+TREE = "_tree"
+"""A role `employee` in a tree comes with `employee_tree`: each fact's member and its ancestors."""
+
+_MOST_REMEMBERED = 5000
+_COARSER = {
+    "day": None,
+    "month": ("year", "quarter", "month_name", "fiscal_year", "fiscal_quarter"),
+}
+
+
+class Inspector(Protocol):
+    """Answers planning's questions about one state of the data."""
+
+    def type_of(self, select: str) -> str:
+        """The type of a SELECT's one column, without running it."""
+
+    def column(self, select: str) -> list[Any]:
+        """The values of a SELECT's one column."""
+
+
+class Model:
+    """A schema over stored tables. It remembers what has been bound."""
+
+    def __init__(
+        self, schema: Schema, tables: Mapping[str, StoredTable], inspector: Inspector
+    ) -> None:
+        self.schema, self.tables, self.inspector = schema, tables, inspector
+        self.cubes = {name: Cube(self, fact) for name, fact in schema.facts.items()}
+        self._remembered: dict[Any, Any] = {}
+
+    def cube(self, name: str | None) -> Cube:
+        return self.cubes.get(name or "") or self.cubes[self.schema.fact(name).name]
+
+    def remember(self, key: Any, compute: Callable[[], T]) -> T:
+        """The result of `compute`, worked out once for each `key`."""
+        try:
+            found: T = self._remembered[key]
+        except KeyError:
+            if len(self._remembered) >= _MOST_REMEMBERED:
+                self._remembered = {}
+            found = self._remembered[key] = compute()
+        return found
+
+    def type_of(self, select: str) -> str:
+        return self.remember(("type", select), lambda: self.inspector.type_of(select))
+
+
+class Cube:
+    """The names that a query on one fact can use. A `table` here is the fact or a role."""
+
+    def __init__(self, model: Model, fact: Fact) -> None:
+        self.model, self.fact, self.name = model, fact, fact.name
+        self.roles = dict(fact.roles)
+        self.trees: dict[str, Role] = {}
+        for role in fact.roles.values():
+            plain = role.bridge is None and role.level is None
+            if plain and self.dimension(role.name).parent and role.name + TREE not in self.roles:
+                self.trees[role.name + TREE] = role
+                self.roles[role.name + TREE] = replace(role, name=role.name + TREE)
+        self.many = {name for name, role in self.roles.items() if role.bridge} | set(self.trees)
+        self._levels: dict[Grouping, BoundLevel] = {}
+        self._declared: dict[tuple[str, str], BoundLevel] = {}
+
+    def dimension(self, role: str) -> Dimension:
+        return self.model.schema.dimensions[self.roles[role].dimension]
+
+    def definition(self, table: str) -> Table:
+        return self.fact if table == self.name else self.dimension(table)
+
+    def stored(self, table: str) -> StoredTable:
+        return self.model.tables[self.definition(table).name]
+
+    def is_calendar(self, table: str) -> bool:
+        return table in self.roles and self.dimension(table).calendar is not None
+
+    def levels(self) -> list[BoundLevel]:
+        """Every declared level that the fact can be grouped by, trees aside."""
+        tables = (*self.fact.roles, self.name)
+        found = (self.declared(t, name) for t in tables for name in self.definition(t).levels)
+        return [level for level in found if self.lacks(level.label) is None]
+
+    def level(self, grouping: Grouping) -> BoundLevel:
+        """A level or column by its name, or an expression to group by value."""
+        if isinstance(grouping, Named):
+            value = self.value(grouping.sql)
+            table = next(iter(value.tables)) if len(value.tables) == 1 else self.name
+            return BoundLevel(grouping.name, table, value)
+        if grouping not in self._levels:
+            self._levels[grouping] = self._find_text(grouping) or self._resolve(_parts(grouping))
+        return self._levels[grouping]
+
+    def declared(self, table: str, name: str) -> BoundLevel:
+        if (table, name) not in self._declared:
+            self._declared[table, name] = self._bind_level(table, name)
+        return self._declared[table, name]
+
+    def value(self, text: str, as_of: date | None = None) -> Expression:
+        """A level's label, a column, or an expression over them."""
+
+        def bind() -> Expression:
+            if level := self._find_text(text):
+                return level.label
+            return self.expression(expressions.parse(text), as_of=as_of)
+
+        return self.model.remember(("value", self.name, text, as_of), bind)
+
+    def expression(
+        self, tree: exp.Expr, *, as_of: date | None = None, columns_first: bool = False
+    ) -> Expression:
+        """Bind an expression on fact rows. Inside an aggregate, a column hides a level."""
+        fields: dict[Field, int] = {}
+
+        def resolve(node: exp.Column) -> exp.Expr:
+            parts = [part.name for part in node.parts]
+            level = self.resolve(parts, columns_first=columns_first)
+            return level.label.tree(lambda field: hole(fields.setdefault(field, len(fields))))
+
+        def bind(node: exp.Expr) -> exp.Expr:
+            if special := predicates.expand(self, node, as_of):
+                return expressions.operand(
+                    special.tree(lambda field: hole(fields.setdefault(field, len(fields))))
+                )
+            return resolve(node) if isinstance(node, exp.Column) else node
+
+        return Expression(tree.transform(bind), list(fields))
+
+    def resolve(self, parts: Sequence[str], *, columns_first: bool = False) -> BoundLevel:
+        """What a name of one to three parts means."""
+        own = len(parts) == 1 or (len(parts) == 2 and parts[0].lower() == self.name.lower())
+        if columns_first and own and (column := self._column(self.name, parts[-1], None)):
+            return column
+        return self._resolve(parts)
+
+    def type_of(self, value: Expression | exp.Expr, tables: Iterable[str] = ()) -> str:
+        """The SQL type of an expression, or of a tree over `tables`. This also checks it."""
+        if isinstance(value, Expression):
+            sql, tables = value.sql, value.tables
+        else:
+            sql = expressions.to_sql(value)
+
+        def ask() -> str:
+            named = [
+                f"{layout.quote(self.owner(table).definition(table).name)} {layout.quote(table)}"
+                for table in sorted(tables) or [self.name]
+            ]
+            return self.model.inspector.type_of(f"SELECT {sql} FROM {', '.join(named)}")
+
+        return self.model.remember(("type", self.name, sql), ask)
+
+    def owner(self, table: str) -> Cube:
+        """This cube if it has `table`, or else the first that does."""
+        cubes = (self, *self.model.cubes.values())
+        return next(cube for cube in cubes if table == cube.name or table in cube.roles)
+
+    def lacks(self, value: Condition, asker: Cube | None = None) -> Field | None:
+        """A field of `value`, as bound by `asker`, that this cube's facts do not determine."""
+        for field in value.fields:
+            if field.table == self.name:
+                continue
+            role = self.roles.get(field.table)
+            meant = (asker or self).owner(field.table).roles.get(field.table)
+            if role is None or meant is None or role.dimension != meant.dimension:
+                return field
+            if role.level and field.sql not in self.above(self.declared(role.name, role.level)):
+                return field
+        return None
+
+    def above(self, level: BoundLevel) -> Mapping[str, Expression]:
+        """The columns, by their SQL, of a level and of all levels that its members determine."""
+        return self.model.remember(("above", self.name, level.name), lambda: self._above(level))
+
+    def _above(self, level: BoundLevel) -> Mapping[str, Expression]:
+        levels = [*level.ancestors, level]
+        if level.declared and level.table in self.roles:
+            dimension = self.dimension(level.table)
+            if dimension.calendar and dimension.is_generated and level.declared in _COARSER:
+                names = _COARSER[level.declared] or dimension.levels
+                if dimension.calendar.pattern and level.declared == "month":
+                    names = [name for name in names if not name.startswith("fiscal")]
+                levels += [self.declared(level.table, name) for name in names]
+        return {column.sql: column for each in levels for column in each.columns}
+
+    def name_of(self, field: Field) -> str:
+        """What users call a field."""
+        cube = self.owner(field.table)
+        levels = (cube.declared(field.table, name) for name in cube.definition(field.table).levels)
+        named = (each.name for each in levels if any(c.sql == field.sql for c in each.columns))
+        return next(named, f"{field.table}.{field.tree.name}")
+
+    def _bind_level(self, table: str, name: str) -> BoundLevel:
+        definition = self.definition(table)
+        level = definition.levels[name]
+        sql = level_sql(definition, self.stored(table), level, table)
+        label, key, sort = (tree and field_value(tree, table) for tree in sql)
+        key_name = None
+        if sql.key is not None:
+            plain = isinstance(sql.key, exp.Column) and not find(definition.levels, sql.key.name)
+            key_name = f"{table}.{sql.key.name if plain else name + '_key'}"
+        ancestors = tuple(self.declared(table, each) for each in definition.ancestors(name))
+        shown = len(definition.path(name)) - 1
+        assert isinstance(label, Expression)
+        return BoundLevel(
+            f"{table}.{name}", table, label, key, key_name, sort, name, ancestors, shown
+        )
+
+    def _find_text(self, text: str) -> BoundLevel | None:
+        """What plain text names, even if SQL would need quotes around it."""
+        table, _, rest = text.strip().partition(".")
+        return (self._find([table, rest]) if rest else None) or self._find([text.strip()])
+
+    def _resolve(self, parts: Sequence[str]) -> BoundLevel:
+        if found := self._find(parts):
+            return found
+        raise self._unknown(parts)
+
+    def _find(self, parts: Sequence[str]) -> BoundLevel | None:
+        *qualifiers, name = parts
+        if not qualifiers:
+            return self._in_table(self.name, name) or self._in_roles(name)
+        join = qualifiers[1] if len(qualifiers) == 2 else None
+        if table := spelling((self.name, *self.roles), qualifiers[0]):
+            return self._column(table, name, join) if join else self._in_table(table, name)
+        if found := self._column(self.name, name, qualifiers[0]):
+            return found
+        for cube in self.model.cubes.values():
+            if spelling((cube.name, *cube.roles), qualifiers[0]):
+                return cube._find(parts)
+        return None
+
+    def _in_table(self, table: str, name: str) -> BoundLevel | None:
+        if declared := spelling(self.definition(table).levels, name):
+            return self.declared(table, declared)
+        if table in self.trees and name.lower() == "depth":
+            depth = field_value(layout.column(layout.DEPTH, table), table)
+            return BoundLevel(f"{table}.depth", table, depth)
+        stored = self.stored(table)
+        join, _, rest = name.partition(".")
+        return self._column(table, name, stored.name) or self._column(table, rest, join)
+
+    def _column(self, table: str, name: str, qualifier: str | None) -> BoundLevel | None:
+        column = self.stored(table).find(name, qualifier)
+        if column is None:
+            return None
+        value = field_value(layout.column(column.name, table), table)
+        return BoundLevel(f"{table}.{column.name}", table, value)
+
+    def _in_roles(self, name: str) -> BoundLevel | None:
+        found = [level for role in self.fact.roles if (level := self._in_table(role, name))]
+        if len(found) > 1:
+            choices = " or ".join(f"'{level.name}'" for level in found)
+            cause = f"'{name}' is in several dimensions of '{self.name}'."
+            raise OlapError("ambiguous-name", cause, f"write {choices}.")
+        return found[0] if found else None
+
+    def _unknown(self, parts: Sequence[str]) -> OlapError:
+        text = ".".join(parts)
+        tables = [self.name, *self.fact.roles]
+        if table := spelling([self.name, *self.roles], parts[0]):
+            tables = [table]
+        known = [f"{t}.{name}" for t in tables for name in self.definition(t).levels]
+        known += [f"{t}.{column.name}" for t in tables for column in self.stored(t).columns]
+        if find(self.fact.measures, text):
+            cause = f"'{text}' is a measure, where a level or column of the facts must stand."
+            return OlapError("not-a-level", cause, "put a condition on measures in 'having'.")
+        if table and len(parts) == 1:
+            cause = f"'{text}' is a whole table, not a level."
+            return OlapError("unknown-level", cause, suggest("", known, "levels and columns"))
+        if len(parts) == 1:
+            known = [name.removeprefix(f"{self.name}.") for name in known]
+            known += [name.partition(".")[2] for name in known if "." in name]
+        cause = f"'{self.name}' has no level or column '{text}'."
+        return OlapError("unknown-level", cause, suggest(text, known, "levels and columns"))
+
+
+def field_value(tree: exp.Expr, table: str) -> Expression:
+    """A tree over one table's stored columns, as a field."""
+    if isinstance(tree, exp.Column):
+        sql = f"{layout.quote(tree.table)}.{layout.quote(tree.name)}"
+    else:
+        sql = expressions.to_sql(tree)
+    return Expression.of(Field(sql, table, tree))
+
+
+def _parts(text: str) -> list[str]:
+    """The parts of a name, which may be in SQL's quotes."""
+    tree = expressions.parse(text) if '"' in text else None
+    if isinstance(tree, exp.Column):
+        return [part.name for part in tree.parts]
+    return text.strip().split(".", 1)

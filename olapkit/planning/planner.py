@@ -1,0 +1,306 @@
+"""From a request to a plan: one layer of cells for each grouping set."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+from sqlglot import exp
+
+from olapkit.errors import OlapError
+from olapkit.planning import terms, windows
+from olapkit.planning.aggregates import template
+from olapkit.planning.bound import BoundLevel, Expression
+from olapkit.planning.cells import Builder
+from olapkit.planning.context import Context, Key, Question, Rest, keys_of
+from olapkit.planning.filters import bind_filter, require_boolean
+from olapkit.planning.measures import bind_measure, declared_measure
+from olapkit.planning.names import Cube, Model
+from olapkit.planning.plan import Cells, Layer, Output, Plan, Scan, Sort, Winners, key_positions
+from olapkit.planning.request import Named, Request
+from olapkit.planning.terms import Formula, Term
+
+MAX_GROUPING_SETS = 512
+MAX_TOTALLED_LEVELS = 62
+
+_DIRECTION = re.compile(
+    r"(.*?)(?:\s+(asc|desc))?(?:\s+nulls\s+last)?\s*", re.IGNORECASE | re.DOTALL
+)
+_RATIOS = re.compile(r"\s*(share|growth)\s*\([^()]*(\([^()]*\)[^()]*)*\)\s*", re.IGNORECASE)
+_SAME_UNIT = re.compile(
+    r"\s*(?!rank|share|growth)[a-z]+\s*\(\s*([\w.]+)[\w\s,.]*\)\s*", re.IGNORECASE
+)
+_ALWAYS = Key(Expression(exp.true(), [], "TRUE"), None)
+
+Levels = tuple[BoundLevel, ...]
+
+
+def plan(model: Model, request: Request) -> Plan:
+    """Bind a request's names and lay out its answer."""
+    if not request.measures:
+        request = request._replace(measures=default_measures(model, request))
+    return _Planner(model.cube(request.cube), request).plan()
+
+
+def default_measures(model: Model, request: Request) -> tuple[Named, ...]:
+    """The cube's measures that the request's levels and filter allow, or else `count`."""
+    cube = model.cube(request.cube)
+    bare = request._replace(having=(), order=(), top=None, other=False, totals=False, sets=None)
+    allowed = []
+    for name in cube.fact.measures:
+        with suppress(OlapError):
+            _Planner(cube, bare._replace(measures=(Named(name, name),))).plan()
+            allowed.append(Named(name, name))
+    return tuple(allowed) or (Named("count", "count"),)
+
+
+class _Planner:
+    def __init__(self, cube: Cube, request: Request) -> None:
+        self.cube, self.request = cube, request
+        self.by = tuple([cube.level(each) for each in request.by])
+        across = tuple([cube.level(each) for each in request.pivot])
+        self.rows = _shown(self.by, across)
+        self.columns = _shown(across, self.rows)
+        self.levels = self.rows + self.columns
+        self.terms: list[tuple[str, Term]] = []
+        self.defined: tuple[Named, ...] = ()
+        for measure in request.measures:
+            self.terms.append((measure.name, bind_measure(cube, measure.sql, self.defined)))
+            self.defined += (measure,) if measure.name != measure.sql else ()
+        self.order = [self._sort(item) for text in request.order for item in _items(text)]
+        self.having = self._having()
+        conditions = bind_filter(cube, request)
+        conditions = windows.coarsen(cube, conditions) if request.where else conditions
+        wanted = (*(term for _, term in self.terms), *([self.having] if self.having else []))
+        self.question = Question(cube, self.by + across, conditions, wanted)
+        self._built: dict[tuple[Levels, bool], Cells] = {}
+        self._check()
+
+    def plan(self) -> Plan:
+        request = self.request
+        order = self._full_order()
+        winners = self._top() if request.top is not None else None
+        # A limit counts the rows that a reader sees, so not totals, nor each cell of a pivot.
+        spread = bool(self.rows) and (request.totals or bool(self.columns))
+        shown = winners
+        if request.limit is not None and spread:
+            row_order = tuple(
+                each for each in order if not each.is_key or each.position < self._width
+            )
+            cells, eligible = self._shared_cells(self.rows)
+            shown = Winners(cells, eligible, (), row_order, request.limit, winners)
+        layers = [self._layer(levels, shown) for levels in self._grouping_sets()]
+        if winners and request.other:
+            layers += self._other_layers(winners, shown if shown is not winners else None)
+        if self.columns and self.rows and not request.totals and not all(s.is_key for s in order):
+            layers.append(self._layer(self.rows, shown)._replace(hidden=True))
+        return Plan(
+            self.rows,
+            self.columns,
+            self._outputs(),
+            tuple(layers),
+            order,
+            limit=None if spread else request.limit,
+            has_grouping=request.totals or request.sets is not None,
+            has_other=request.other,
+            nested=request.totals,
+            notes=tuple(self.question.notes),
+            is_volatile=self._is_volatile(),
+        )
+
+    @property
+    def _width(self) -> int:
+        """How many keys the row levels have."""
+        return sum(len(level.columns) for level in self.rows)
+
+    def _is_volatile(self) -> bool:
+        """Whether the answer can change while the data stays the same."""
+        values = (*self.question.conditions, *[level.label for level in self.levels])
+        return any(each.is_volatile for each in values) or any(
+            map(terms.is_volatile, self.question.terms)
+        )
+
+    def _check(self) -> None:
+        request = self.request
+        names = [each.name for each in (*self.levels, *request.measures)]
+        if len(set(map(str.lower, names))) < len(names):
+            twice = next(n for n in names if sum(n.lower() == m.lower() for m in names) > 1)
+            cause = f"Two columns of the result would be called '{twice}'."
+            raise OlapError("repeated-name", cause, "give one another name.")
+        if request.other and request.top is None:
+            raise OlapError("bad-query", "'other' is the rest of a top list.", "add --top N.")
+        if request.top is not None and (not self.by or request.sets is not None):
+            cause = "'top' picks members of the last row level, and the query has none."
+            raise OlapError("bad-query", cause, "group by a level.")
+        many_sets = len(request.sets or ()) > MAX_GROUPING_SETS
+        if many_sets or (
+            (request.totals or request.sets) and len(self.levels) > MAX_TOTALLED_LEVELS
+        ):
+            cause = (
+                f"Totals allow {MAX_TOTALLED_LEVELS} levels and {MAX_GROUPING_SETS} grouping sets."
+            )
+            raise OlapError("too-large", cause, "use fewer levels, or an iceberg cube.")
+
+    def _having(self) -> Term | None:
+        found = None
+        for text in self.request.having:
+            term = bind_measure(self.cube, text, self.defined)
+            require_boolean(terms.type_of(term), text)
+            found = Formula(template("$0 AND $1"), (found, term), "BOOLEAN") if found else term
+        return found
+
+    def _sort(self, item: str) -> list[Sort]:
+        match = _DIRECTION.fullmatch(item.strip())
+        assert match is not None
+        text, descending = match[1], (match[2] or "").lower() == "desc"
+        plain = text.strip('"').lower()
+        for at, (name, _) in enumerate(self.terms):
+            if name.lower() == plain:
+                return [Sort(False, at, descending)]
+        level = next((each for each in self.levels if each.name.lower() == plain), None)
+        if level is None and not declared_measure(self.cube, text):
+            with suppress(OlapError):
+                level = self.cube.level(text)
+        if level is None:
+            self.terms.append((text, bind_measure(self.cube, text, self.defined)))
+            return [Sort(False, len(self.terms) - 1, descending)]
+        for shown, positions in zip(self.levels, key_positions(self.levels), strict=True):
+            if level.label in shown.columns:
+                own = (
+                    positions
+                    if level.label == shown.label
+                    else [positions[shown.columns.index(level.label)]]
+                )
+                return [Sort(True, at, descending) for at in own]
+        cause = f"The result cannot be ordered by '{level.name}', which it is not grouped by."
+        raise OlapError("bad-query", cause, "group by it, or order by one of the result's columns.")
+
+    def _full_order(self) -> tuple[Sort, ...]:
+        """The user's order, then the levels' own, which settles every tie."""
+        order = [sort for sorts in self.order for sort in sorts]
+        if self.request.top is not None and not order:
+            order = [*(Sort(True, at) for at in self._within()), Sort(False, 0, True)]
+        sorted_keys = {each.position for each in order if each.is_key}
+        width = sum([len(level.columns) for level in self.levels])
+        return (*order, *[Sort(True, at) for at in range(width) if at not in sorted_keys])
+
+    def _before(self) -> Levels:
+        """The row levels that a top list is made within."""
+        earlier = {each.name for level in self.by[:-1] for each in level.path}
+        return tuple(each for each in self.rows if each.name in earlier - {self.by[-1].name})
+
+    def _within(self) -> tuple[int, ...]:
+        before = self._before()
+        pairs = zip(self.rows, key_positions(self.rows), strict=True)
+        return tuple(at for level, positions in pairs if level in before for at in positions)
+
+    def _grouping_sets(self) -> Iterator[Levels]:
+        if self.request.sets is not None:
+            for chosen in self.request.sets:
+                names = {each.name for at in chosen for each in self.by[at].path}
+                yield tuple(level for level in self.levels if level.name in names)
+        elif not self.request.totals:
+            yield self.levels
+        else:
+            # Under a top list, a parent that is only shown beside its member has no subtotal.
+            most = len(self._before()) if self.request.top is not None else len(self.rows)
+            for count in dict.fromkeys((len(self.rows), *range(most, -1, -1))):
+                for across in range(len(self.columns), -1, -1):
+                    yield self.rows[:count] + self.columns[:across]
+
+    def _cells(self, levels: Levels, having: bool, rest: Rest | None = None) -> Cells:
+        keys = keys_of(levels) + ((_ALWAYS,) if rest and not levels else ())
+        context = Context(self.question, keys, self.question.conditions, rest=rest)
+        builder = Builder(context, self.question.terms)
+        values = [builder.value(term, name) for name, term in self.terms]
+        if having and self.having:
+            values.append(builder.value(self.having, self.request.having[0]))
+        if self.request.top is not None and levels == self.rows:
+            known = builder.known(self.by[-1:])
+            both = Formula(template("$0 AND $1"), (known, values[-1]), "BOOLEAN")
+            values.append(both if having and self.having else known)
+        if self.request.empty and levels and not rest:
+            builder.list_empty_members()
+        cells = builder.cells(values)
+        only = cells.inputs[0].node
+        if having and self.having and len(cells.inputs) == 1 and isinstance(only, Scan):
+            ranks = any(
+                isinstance(e, terms.Rank) for t in self.question.terms for e in terms.walk(t)
+            )
+            only.having = None if ranks else values[len(self.terms)]
+        return cells
+
+    def _shared_cells(self, levels: Levels) -> tuple[Cells, int | None]:
+        """A grouping set's cells, and which of their values says whether they pass `having`."""
+        having = self.having is not None and (
+            levels == self.levels or self.request.sets is not None
+        )
+        if (levels, having) not in self._built:
+            self._built[levels, having] = self._cells(levels, having)
+        return self._built[levels, having], len(self.terms) if having else None
+
+    def _layer(self, levels: Levels, winners: Winners | None) -> Layer:
+        cells, shown = self._shared_cells(levels)
+        return Layer(cells, self._keys(levels), self._grouping(levels), shown, winners)
+
+    def _keys(self, levels: Levels) -> tuple[int | None, ...]:
+        own = dict(zip(levels, key_positions(levels), strict=True))
+        return tuple(
+            [at for level in self.levels for at in own.get(level, [None] * len(level.columns))]
+        )
+
+    def _grouping(self, levels: Levels) -> int:
+        return sum(
+            [1 << at for at, level in enumerate(reversed(self.levels)) if level not in levels]
+        )
+
+    def _top(self) -> Winners:
+        cells, _ = self._shared_cells(self.rows)
+        order = (Sort(False, 0, True), *(Sort(True, at) for at in range(self._width)))
+        return Winners(cells, len(cells.values) - 1, self._within(), order, self.request.top or 0)
+
+    def _other_layers(self, winners: Winners, limited: Winners | None) -> Iterator[Layer]:
+        rest = Rest(winners, tuple(key.value for key in keys_of(self.rows)), self.by[-1])
+        counts = range(len(self.columns), -1, -1) if self.request.totals else [len(self.columns)]
+        for across in counts:
+            levels = self._before() + self.columns[:across]
+            grouping = self._grouping(self.rows + self.columns[:across])
+            cells = self._cells(levels, False, rest)
+            yield Layer(cells, self._keys(levels), grouping, None, limited, is_other=True)
+
+    def _outputs(self) -> tuple[Output, ...]:
+        cube = self.cube
+        weighted = bool(cube.many) and any(
+            (bridge := cube.roles[table].bridge) and bridge.weight
+            for each in (*(level.label for level in self.levels), *self.question.conditions)
+            for table in each.tables & cube.many
+        )
+        outputs = []
+        for measure, (_, term) in zip(self.request.measures, self.terms, strict=False):
+            kind = terms.type_of(term)
+            pattern = cube.model.remember(
+                ("format", cube.name, measure.sql), lambda: _format(cube, measure.sql)
+            )
+            outputs.append(Output(measure.name, kind, kind == "HUGEINT" and not weighted, pattern))
+        return tuple(outputs)
+
+
+def _shown(asked: Sequence[BoundLevel], elsewhere: Sequence[BoundLevel]) -> Levels:
+    """Levels with their ancestors, each once, less those that stand on the other axis."""
+    taken = {level.name for level in elsewhere}
+    found = {each.name: each for level in asked for each in level.path if each.name not in taken}
+    return tuple(found.values())
+
+
+def _items(text: str) -> list[str]:
+    return [text] if re.search(r"""[('"\[]""", text) else text.split(",")
+
+
+def _format(cube: Cube, text: str) -> str | None:
+    """A measure's format. A calculation keeps its measure's, unless it is a ratio."""
+    if _RATIOS.fullmatch(text):
+        return ".1%"
+    inner = _SAME_UNIT.fullmatch(text)
+    found = declared_measure(cube, text) or (inner and declared_measure(cube, inner[1]))
+    return found[1].format if found else None

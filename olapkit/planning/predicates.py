@@ -1,0 +1,99 @@
+"""Conditions that SQL lacks: places in a tree, and periods relative to a date."""
+
+from __future__ import annotations
+
+from datetime import date
+from typing import TYPE_CHECKING
+
+from sqlglot import exp
+
+from olapkit.errors import OlapError
+from olapkit.layout import tables as layout
+from olapkit.planning.bound import BoundLevel, Expression, hole, is_null, literal
+from olapkit.schema.expressions import function_name, to_sql
+
+if TYPE_CHECKING:
+    from olapkit.planning.names import Cube
+
+RELATIVE = ("in_last", "in_current", "so_far")
+
+
+def expand(cube: Cube, node: exp.Expr, as_of: date | None) -> Expression | None:
+    """The plain condition that a call of one of our functions stands for."""
+    name = function_name(node) if isinstance(node, exp.Anonymous) else None
+    if name not in ("under", "child_of", *RELATIVE):
+        return None
+    if not node.expressions or not isinstance(node.expressions[0], exp.Column):
+        raise _misuse(node, "must begin with a level")
+    first, *rest = node.expressions
+    level = cube.resolve([part.name for part in first.parts])
+    if any(each.find(exp.Column) for each in rest):
+        raise _misuse(node, "takes plain values after the level")
+    cube = cube.owner(level.table)
+    if name in RELATIVE:
+        return _relative(cube, node, level, as_of)
+    if level.table == cube.name or not cube.dimension(level.table).parent or not rest:
+        raise _misuse(node, "needs a level of a dimension that has 'parent', and a member")
+    return _in_tree(cube, level, rest, below=name == "under")
+
+
+def _in_tree(cube: Cube, level: BoundLevel, members: list[exp.Expr], *, below: bool) -> Expression:
+    from olapkit.planning.names import field_value
+
+    role, dimension = level.table, cube.dimension(level.table)
+    key = layout.column(
+        cube.stored(role).require(f"{dimension.name}.{dimension.key[0]}").name, role
+    )
+    named = exp.In(this=level.label.tree(), expressions=[each.copy() for each in members])
+    nodes = exp.select(key.copy()).from_(layout.table(dimension.name, role)).where(named)
+    if below:
+        tree = layout.table(layout.tree_table(dimension.name))
+        descends = exp.In(this=layout.column("ancestor"), query=nodes.subquery())
+        nodes = exp.select(layout.column("member")).from_(tree).where(descends)
+    among = exp.In(this=hole(0), query=nodes.subquery())
+    # The unknown member is under nobody, so `not under(...)` keeps it.
+    test: exp.Expr = exp.Coalesce(this=among, expressions=[exp.false()])
+    if not below and isinstance(members[0], exp.Null):
+        test = is_null(hole(0))
+    subject = key if below else layout.column(layout.PARENT, role)
+    return Expression.over(test, field_value(subject, role))
+
+
+def _relative(cube: Cube, node: exp.Expr, level: BoundLevel, as_of: date | None) -> Expression:
+    from olapkit.planning.timeline import Timeline
+
+    if as_of is None:
+        cause = f"'{to_sql(node)}' depends on today's date, so it belongs in a query's filter."
+        raise OlapError("bad-function", cause, "move it to 'where'.")
+    timeline = (
+        Timeline.of(cube, level.table, {as_of.year}) if cube.is_calendar(level.table) else None
+    )
+    if timeline is None or level.declared not in timeline.units:
+        raise _misuse(node, "needs a period of a calendar, such as date.month")
+    name, counts = function_name(node), node.expressions[1:]
+    if len(counts) != (name == "in_last") or not all(each.is_int for each in counts):
+        raise _misuse(node, "has the wrong arguments")
+    if as_of not in timeline.position:
+        cause = f"The calendar '{level.table}' has no day {as_of}."
+        raise OlapError("bad-function", cause, "give a date that it has, with --as-of.")
+    periods = timeline.periods(level.declared)
+    today = timeline.position[as_of]
+    current = periods.at(today)
+    first, last = periods.starts[current], periods.starts[current + 1] - 1
+    if name == "in_last":
+        first, last = periods.starts[max(current - int(counts[0].name), 0)], first - 1
+    elif name == "so_far":
+        last = today
+    if last < first:
+        return Expression.over(exp.false())
+    low, high = (literal(timeline.days[at]) for at in (first, last))
+    return Expression.over(exp.Between(this=hole(0), low=low, high=high), timeline.day)
+
+
+def _misuse(node: exp.Expr, cause: str) -> OlapError:
+    fix = (
+        "write, say, in_last(date.month, 3), in_current(date.quarter) or so_far(date.year)."
+        if function_name(node) in RELATIVE
+        else "write, say, under(employee.name, 'A') or child_of(employee_tree.name, 'A')."
+    )
+    return OlapError("bad-function", f"'{to_sql(node)}' {cause}.", fix)

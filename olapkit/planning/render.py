@@ -1,0 +1,211 @@
+"""The second stage of a plan as SQL: one named step for each node."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from sqlglot import exp
+
+from olapkit.layout import tables as layout
+from olapkit.layout.tables import column
+from olapkit.planning import ordering, star
+from olapkit.planning.aggregates import template
+from olapkit.planning.bound import all_of, fill, is_known, same, when
+from olapkit.planning.names import Model
+from olapkit.planning.plan import (
+    Cells,
+    KeyRef,
+    Layer,
+    Members,
+    Node,
+    Plan,
+    Ranked,
+    Reduce,
+    Ref,
+    Scan,
+    Value,
+    Winners,
+)
+from olapkit.planning.scans import Rows, is_among, scan_sql
+from olapkit.planning.star import named
+
+
+def render(
+    model: Model,
+    plan: Plan,
+    rows: Callable[[Scan], Rows],
+    *,
+    wide: bool = False,
+    spread: bool = False,
+) -> exp.Select:
+    """A plan as one SELECT, with each scan over the `rows` of its source.
+
+    Integer measures are 64 bits unless `wide`. With `spread`, the column `_column` says where each
+    cell of a pivot goes.
+    """
+    renderer = _Renderer(model, rows)
+    values = max((len(plan.measures), *(s.position + 1 for s in plan.order if not s.is_key)))
+    layers = [renderer.layer(plan, layer, values, wide) for layer in plan.layers]
+    query = ordering.finish(plan, union(layers), spread)
+    steps = [
+        exp.CTE(this=step, alias=exp.TableAlias(this=layout.name(name)))
+        for name, step in renderer.steps
+    ]
+    query.set("with_", exp.With(expressions=steps))
+    return query
+
+
+def union(queries: Sequence[exp.Query]) -> exp.Query:
+    result = queries[0]
+    for query in queries[1:]:
+        result = exp.Union(this=result, expression=query, distinct=False)
+    return result
+
+
+def _keys(width: int, table: str | None = None) -> list[exp.Expr]:
+    return [column(f"k{at}", table) for at in range(width)]
+
+
+def _count_values(node: Node) -> int:
+    if isinstance(node, Scan | Cells):
+        return len(node.parts if isinstance(node, Scan) else node.values)
+    return int(isinstance(node, Reduce))
+
+
+class _Renderer:
+    def __init__(self, model: Model, rows: Callable[[Scan], Rows]) -> None:
+        self.model, self.rows = model, rows
+        self.steps: list[tuple[str, exp.Select]] = []
+        self._names: dict[Node | Winners, str] = {}
+
+    def name(self, node: Node | Winners) -> str:
+        """The name of a node's step, which is added if it is new."""
+        if node not in self._names:
+            query = self._query(node)
+            self._names[node] = f"_{type(node).__name__.lower()}{len(self.steps) + 1}"
+            self.steps.append((self._names[node], query))
+        return self._names[node]
+
+    def table(self, node: Node | Winners) -> exp.Table:
+        return layout.table(self.name(node))
+
+    def _query(self, node: Node | Winners) -> exp.Select:
+        match node:
+            case Scan():
+                winners = self.name(node.exclusion.winners) if node.exclusion else ""
+                return scan_sql(node, self.rows(node), winners)
+            case Cells():
+                return self._cells(node)
+            case Reduce():
+                value = named(fill(node.template, lambda at: column(f"v{at}")), "v0")
+                query = star.select([*_keys(node.width), value], self.table(node.cells))
+                return star.group(query, node.width)
+            case Members():
+                return star.members(self.model.cubes[node.fact], node.keys, node.conditions)
+            case Winners():
+                return self._winners(node)
+
+    def _cells(self, cells: Cells) -> exp.Select:
+        own = [at for at, each in enumerate(cells.inputs) if each.on is None]
+        merged = len(own) > 1
+        spine = "cells" if merged else self.name(cells.inputs[own[0]].node)
+        query = star.select(
+            [], star.subquery(self._merge(cells, own), spine) if merged else layout.table(spine)
+        )
+        for node, on in cells.inputs:
+            if on is not None:
+                name = self.name(node)
+                matches = (
+                    same(column(f"k{ours}", spine), column(f"k{at}", name))
+                    for at, ours in enumerate(on)
+                )
+                star.join(query, layout.table(name), matches, "LEFT")
+
+        def sql(value: Value) -> exp.Expr:
+            match value:
+                case Ref() if merged and value.input in own:
+                    return column(f"v{value.input}_{value.column}", spine)
+                case Ref():
+                    return column(f"v{value.column}", self.name(cells.inputs[value.input].node))
+                case KeyRef():
+                    return column(f"k{value.position}", spine)
+                case Ranked():
+                    ranked = when(sql(value.known), sql(value.value))
+                    rank = fill(
+                        template("RANK() OVER (ORDER BY $0 DESC NULLS LAST)"), lambda _: ranked
+                    )
+                    return when(is_known(ranked.copy()), rank)
+                case _:
+                    return fill(value.template, lambda at: sql(value.operands[at]))
+
+        values = [named(sql(value), f"v{at}") for at, value in enumerate(cells.values)]
+        query.set("expressions", [*_keys(cells.width, spine), *values])
+        return query
+
+    def _merge(self, cells: Cells, inputs: list[int]) -> exp.Select:
+        """One row for each combination of keys that any of `inputs` has, with all their values."""
+        slots = [(at, n) for at in inputs for n in range(_count_values(cells.inputs[at].node))]
+        branches = []
+        for at in inputs:
+            values = (
+                named(column(f"v{n}") if owner == at else exp.Null(), f"v{owner}_{n}")
+                for owner, n in slots
+            )
+            branches.append(
+                star.select([*_keys(cells.width), *values], self.table(cells.inputs[at].node))
+            )
+        names = (f"v{owner}_{n}" for owner, n in slots)
+        picked = [
+            named(exp.Anonymous(this="ANY_VALUE", expressions=[column(name)]), name)
+            for name in names
+        ]
+        query = star.select([*_keys(cells.width), *picked], star.subquery(union(branches), "facts"))
+        return star.group(query, cells.width)
+
+    def _winners(self, winners: Winners) -> exp.Select:
+        cells = winners.cells
+        query = star.select(_keys(cells.width), self.table(cells))
+        if winners.eligible is not None:
+            star.restrict(query, [column(f"v{winners.eligible}")])
+        if winners.among:
+            keys = _keys(cells.width, self.name(cells))
+            star.restrict(query, [is_among(self.name(winners.among), list(enumerate(keys)))])
+        place = exp.Window(
+            this=exp.RowNumber(),
+            partition_by=[column(f"k{at}") for at in winners.within],
+            order=exp.Order(expressions=[ordering.by(each) for each in winners.order]),
+        )
+        query.set(
+            "qualify", exp.Qualify(this=exp.LTE(this=place, expression=exp.convert(winners.count)))
+        )
+        return query
+
+    def layer(self, plan: Plan, layer: Layer, values: int, wide: bool) -> exp.Select:
+        name = self.name(layer.cells)
+        columns = [
+            named(exp.Null() if own is None else column(f"k{own}"), f"k{at}")
+            for at, own in enumerate(layer.keys)
+        ]
+        for at in range(values):
+            # Narrowing comes before the sort, so that a total too large fails before any row is out.
+            narrow = not wide and at < len(plan.measures) and plan.measures[at].narrow
+            value = column(f"v{at}")
+            columns.append(
+                named(exp.cast(value, "bigint", copy=False) if narrow else value, f"v{at}")
+            )
+        if plan.has_grouping or len(plan.layers) > 1:
+            columns.append(
+                named(exp.cast(exp.convert(layer.grouping), "bigint", copy=False), "_grouping")
+            )
+        if plan.has_other:
+            columns.append(named(exp.convert(layer.is_other), "_other"))
+        tests = [] if layer.shown is None else [column(f"v{layer.shown}", name)]
+        row_keys = layer.keys[: sum(len(level.columns) for level in plan.rows)]
+        shared = [
+            (at, column(f"k{own}", name)) for at, own in enumerate(row_keys) if own is not None
+        ]
+        if layer.winners and shared:
+            tests.append(is_among(self.name(layer.winners), shared))
+        return star.restrict(
+            star.select(columns, layout.table(name)), [all_of(tests)] if tests else []
+        )

@@ -1,0 +1,57 @@
+"""A query as its user wrote it: names and SQL text, not yet bound to a warehouse."""
+
+from __future__ import annotations
+
+import re
+from datetime import date
+from typing import Any, NamedTuple
+
+_DEFINITION = re.compile(r'\s*(?:"([^"]+)"|([^\W\d][\w ]*?))\s*=(?!=)(.*)', re.DOTALL)
+
+
+class Named(NamedTuple):
+    """An expression and the name of its column."""
+
+    name: str
+    sql: str
+
+    @classmethod
+    def parse(cls, text: str) -> Named:
+        """Read `name = expression`. Other text is its own name."""
+        if (match := _DEFINITION.fullmatch(text)) and not match[0].lower().startswith("case "):
+            return cls(match[1] or match[2], match[3].strip())
+        return cls(text.strip(), text.strip())
+
+
+class Selection(NamedTuple):
+    """A slice or dice. A member is a value, a tuple that is its path, or None for the unknown."""
+
+    level: str
+    members: tuple[Any, ...]
+
+
+Grouping = str | Named
+"""A level, which groups by its members' paths, or an expression, which groups by value."""
+
+
+class Request(NamedTuple):
+    """Everything that defines a query's answer.
+
+    `sets` lists explicit grouping sets, each as positions in `by`.
+    """
+
+    cube: str
+    measures: tuple[Named, ...] = ()
+    by: tuple[Grouping, ...] = ()
+    pivot: tuple[Grouping, ...] = ()
+    selections: tuple[Selection, ...] = ()
+    where: tuple[str, ...] = ()
+    having: tuple[str, ...] = ()
+    order: tuple[str, ...] = ()
+    limit: int | None = None
+    totals: bool = False
+    sets: tuple[tuple[int, ...], ...] | None = None
+    top: int | None = None
+    other: bool = False
+    empty: bool = False
+    as_of: date | None = None

@@ -1,0 +1,232 @@
+"""The first stage of a plan as SQL, over any source of rows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Protocol
+
+from sqlglot import exp
+
+from olapkit.layout import tables as layout
+from olapkit.layout.tables import column
+from olapkit.planning import star
+from olapkit.planning.aggregates import filtered, template
+from olapkit.planning.bound import Expression, all_of, fill, hole, is_known, literal, same, when
+from olapkit.planning.filters import is_integer
+from olapkit.planning.names import Cube
+from olapkit.planning.plan import Scan, Window
+from olapkit.planning.star import named
+from olapkit.planning.terms import MERGEABLE, Part
+from olapkit.schema.expressions import operand
+
+_OF_FACTS = {
+    "count": "COUNT($0)",
+    "sum": "SUM($0)",
+    "min": "MIN($0)",
+    "max": "MAX($0)",
+    "m2": "VAR_POP($0) * COUNT($0)",
+    "distinct": "COUNT(DISTINCT $0)",
+}
+# Squared deviations merge by adding each cell's own to those of its mean from the mean of all
+# (Chan, Golub and LeVeque, 1979), so no two large sums are ever subtracted.
+_OF_CELLS = _OF_FACTS | {
+    "count": "CAST(SUM($0) AS BIGINT)",
+    "m2": "SUM($0 + $1 * POWER($2 / NULLIF($1, 0) - SUM($2) OVER () / NULLIF(SUM($1) OVER (), 0), 2))",
+}
+
+
+class Rows(Protocol):
+    """A source's rows for one scan."""
+
+    def select(self) -> exp.Select:
+        """A SELECT, as yet of nothing, from the rows that meet the scan's conditions."""
+
+    def value(self, expression: Expression) -> exp.Expr:
+        """One of the things that the scan groups by."""
+
+    def aggregate(self, part: Part) -> exp.Expr:
+        """A part, over a group of these rows."""
+
+
+def compute(part: Part, value: exp.Expr | None, condition: exp.Expr | None) -> exp.Expr:
+    """A part over fact rows, from its argument and its condition there."""
+    if value is None:
+        whole: exp.Expr = exp.Count(this=exp.Star())
+    else:
+        whole = (
+            value
+            if part.kind == "other"
+            else fill(template(_OF_FACTS[part.kind]), lambda _: value.copy())
+        )
+    return filtered(whole, condition) if condition else whole
+
+
+def merge(part: Part, stored: Callable[[Part], exp.Expr]) -> exp.Expr:
+    """A part over cells, from the columns that hold it."""
+    return fill(template(_OF_CELLS[part.kind]), lambda at: stored(part.stored[at]))
+
+
+class FactRows:
+    """The facts themselves. With `wide`, their arithmetic has 38 digits, which is slower."""
+
+    def __init__(self, cube: Cube, scan: Scan, wide: bool = False) -> None:
+        self.cube, self.scan, self.wide = cube, scan, wide
+        self._moved: dict[Expression, exp.Expr] = {}
+        self._weights: list[exp.Expr] = []
+
+    def select(self) -> exp.Select:
+        cube, scan = self.cube, self.scan
+        used = (*scan.groups_by, *scan.conditions, *(e for p in scan.parts for e in p.expressions))
+        tables = {table for each in used for table in each.tables}
+        query = star.facts(cube, tables - cube.many)
+        for role in sorted(tables & cube.many):
+            keys = [key for key in scan.groups_by if role in key.tables]
+            own = [each for each in scan.conditions if role in each.tables]
+            if star.join_memberships(cube, query, role, keys, own):
+                self._weights.append(column(star.WEIGHT, role))
+            self._moved |= {key: column(f"k{at}", role) for at, key in enumerate(keys)}
+        return star.restrict(query, [c.tree() for c in scan.conditions if not c.tables & cube.many])
+
+    def value(self, expression: Expression) -> exp.Expr:
+        return self._moved[expression].copy() if expression in self._moved else expression.tree()
+
+    def aggregate(self, part: Part) -> exp.Expr:
+        value = part.argument and self.argument(part.argument)
+        condition = part.condition and part.condition.tree()
+        if part.weighted and self._weights and value is not None:
+            value = value if part.kind == "sum" else when(is_known(value), exp.convert(1))
+            for weight in self._weights:
+                value = exp.Mul(this=operand(value), expression=weight.copy())
+            part = Part("sum")
+        return compute(part, value, condition)
+
+    def argument(self, expression: Expression) -> exp.Expr:
+        if not self.wide:
+            return expression.tree()
+        tree = expression.template.copy()
+        for node in list(tree.find_all(exp.Placeholder)):
+            if isinstance(node.parent, exp.Mul | exp.Add | exp.Sub):
+                kind = self.cube.type_of(Expression.of(expression.fields[int(node.name)]))
+                if kind.startswith("DECIMAL"):
+                    node.replace(exp.cast(node, f"DECIMAL(38,{kind.partition(',')[2]}"))
+                elif is_integer(kind):
+                    node.replace(exp.cast(node, "int128"))
+        return fill(tree, lambda at: expression.fields[at].tree.copy())
+
+
+class SummedRows:
+    """The facts summed up first, so that a window spreads cells over periods, not single rows."""
+
+    def __init__(self, cube: Cube, scan: Scan, wide: bool) -> None:
+        distinct = [e for part in scan.parts if part.kind == "distinct" for e in part.expressions]
+        self._keys = tuple(dict.fromkeys((*scan.groups_by, *distinct)))
+        merged = (each for part in scan.parts if part.kind in MERGEABLE for each in part.stored)
+        self._parts = list(dict.fromkeys(merged))
+        self._scan = Scan(
+            scan.fact, self._keys, (*scan.conditions, *map(_reach, scan.windows)), self._parts
+        )
+        self._facts = FactRows(cube, self._scan, wide)
+
+    def select(self) -> exp.Select:
+        return star.select([], star.subquery(scan_sql(self._scan, self._facts), "cells"))
+
+    def value(self, expression: Expression) -> exp.Expr:
+        return column(f"k{self._keys.index(expression)}", "cells")
+
+    def aggregate(self, part: Part) -> exp.Expr:
+        if part.kind == "distinct":
+            return compute(
+                part, *(each and self.value(each) for each in (part.argument, part.condition))
+            )
+        return merge(part, lambda each: column(f"v{self._parts.index(each)}", "cells"))
+
+
+def fact_rows(cube: Cube, scan: Scan, wide: bool = False) -> Rows:
+    """How the facts serve a scan."""
+    weighted = any(role.bridge and role.bridge.weight for role in cube.roles.values())
+    if scan.windows and not weighted and all(part.kind != "other" for part in scan.parts):
+        return SummedRows(cube, scan, wide)
+    return FactRows(cube, scan, wide)
+
+
+def _reach(window: Window) -> Expression:
+    """A condition that leaves out the facts before and after all of a window's spans."""
+    low = min((span.low for span in window.spans), default=None)
+    high = max((span.high for span in window.spans), default=None)
+    between = exp.Between(this=hole(0), low=literal(low), high=literal(high))
+    return Expression.over(between, window.level)
+
+
+def scan_sql(scan: Scan, rows: Rows, winners: str = "") -> exp.Select:
+    """The keys `k0`, `k1`, ... and parts `v0`, `v1`, ... of a scan.
+
+    `winners` names the table of the keys that its exclusion leaves out.
+    """
+    query = rows.select()
+    mapped: dict[int, exp.Expr] = {}
+    for number, window in enumerate(scan.windows):
+        name = f"periods{number or ''}"
+        inside = exp.Between(
+            this=operand(rows.value(window.level)),
+            low=column("low", name),
+            high=column("high", name),
+        )
+        star.join(query, _spans(window, name), [inside])
+        mapped |= {position: column(f"k{at}", name) for at, position in enumerate(window.positions)}
+    keys = [mapped.get(at) or rows.value(key) for at, key in enumerate(scan.keys)]
+    if scan.exclusion:
+        ours = [
+            keys[scan.keys.index(k)].copy() if k in scan.keys else rows.value(k)
+            for k in scan.exclusion.keys
+        ]
+        star.restrict(query, [exp.Not(this=is_among(winners, list(enumerate(ours))))])
+    return grouped(query, keys, [rows.aggregate(part) for part in scan.parts])
+
+
+def grouped(query: exp.Select, keys: list[exp.Expr], values: list[exp.Expr]) -> exp.Select:
+    """Make a SELECT of nothing give the aggregates `values` for each combination of `keys`."""
+    if any(value.find(exp.Window) for value in values):
+        query, keys = _hoist_windows(query, keys, values)
+    columns = [named(key, f"k{at}") for at, key in enumerate(keys)]
+    query.set("expressions", columns + [named(value, f"v{at}") for at, value in enumerate(values)])
+    return star.group(query, len(keys))
+
+
+def is_among(table: str, keys: Sequence[tuple[int, exp.Expr]]) -> exp.Expr:
+    """Whether `table` has a row with these values in these of its keys."""
+    matches = all_of(same(column(f"k{at}", table), value) for at, value in keys)
+    return exp.Exists(
+        this=star.restrict(star.select([exp.convert(1)], layout.table(table)), [matches])
+    )
+
+
+def _spans(window: Window, name: str) -> exp.Expr:
+    names = [*(f"k{at}" for at in range(len(window.positions))), "low", "high"]
+    spans = [(*span.values, span.low, span.high) for span in window.spans] or [(None,) * len(names)]
+    rows = [exp.Tuple(expressions=[literal(value) for value in span]) for span in spans]
+    alias = exp.TableAlias(this=layout.name("spans"), columns=[layout.name(each) for each in names])
+    typed = (
+        named(exp.cast(column(each), exp.DataType.build(kind, dialect="duckdb"), copy=False), each)
+        for each, kind in zip(names, window.types, strict=True)
+    )
+    return star.subquery(star.select(typed, exp.Values(expressions=rows, alias=alias)), name)
+
+
+def _hoist_windows(
+    query: exp.Select, keys: list[exp.Expr], values: list[exp.Expr]
+) -> tuple[exp.Select, list[exp.Expr]]:
+    """Move what `values` read of each row into a subquery, as no aggregate may hold a window."""
+    inner = [named(key, f"k{at}") for at, key in enumerate(keys)]
+    for value in values:
+        read = value.walk(
+            prune=lambda node: isinstance(node, exp.Window | exp.Column | exp.Subquery)
+        )
+        for node in [each for each in read if isinstance(each, exp.Window | exp.Column)]:
+            if isinstance(node, exp.Window):
+                node.set("partition_by", [key.copy() for key in keys])
+            node.replace(column(f"r{len(inner)}"))
+            inner.append(named(node, f"r{len(inner)}"))
+    query.set("expressions", inner)
+    return star.select([], star.subquery(query, "rows")), [
+        column(f"k{at}") for at in range(len(keys))
+    ]

@@ -1,0 +1,207 @@
+"""SQL that reads a fact with just the dimensions that it needs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from datetime import date
+
+from sqlglot import exp
+
+from olapkit.layout import references
+from olapkit.layout import tables as layout
+from olapkit.layout.tables import column
+from olapkit.planning.bound import Condition, Expression, all_of, call, same
+from olapkit.planning.names import Cube
+from olapkit.schema.expressions import operand
+
+WEIGHT = "_weight"
+
+
+def select(columns: Iterable[exp.Expr], source: exp.Expr) -> exp.Select:
+    return exp.Select(expressions=list(columns), from_=exp.From(this=source))
+
+
+def named(tree: exp.Expr, name: str) -> exp.Expr:
+    return exp.Alias(this=tree, alias=layout.name(name))
+
+
+def subquery(query: exp.Expr, name: str) -> exp.Subquery:
+    return exp.Subquery(this=query, alias=exp.TableAlias(this=layout.name(name)))
+
+
+def join(
+    query: exp.Select, source: exp.Expr, on: Iterable[exp.Expr], side: str | None = None
+) -> None:
+    query.append("joins", exp.Join(this=source, on=all_of(on), side=side))
+
+
+def restrict(query: exp.Select, conditions: Iterable[exp.Expr]) -> exp.Select:
+    """Add to a query's WHERE."""
+    earlier = [query.args["where"].this] if query.args.get("where") else []
+    if trees := [*earlier, *conditions]:
+        query.set("where", exp.Where(this=all_of(trees)))
+    return query
+
+
+def group(query: exp.Select, width: int) -> exp.Select:
+    """Group a query by its first `width` columns."""
+    if width:
+        query.set(
+            "group", exp.Group(expressions=[exp.Literal.number(at + 1) for at in range(width)])
+        )
+    return query
+
+
+def facts(cube: Cube, tables: Iterable[str], source: exp.Expr | None = None) -> exp.Select:
+    """A SELECT, as yet of nothing, from the fact and the roles among `tables`.
+
+    It has one row for each fact, or for each pair of a fact and a member under a bridge.
+    `source` stands in for the fact's table, and must go by its name.
+    """
+    query = select([], source or layout.table(cube.name))
+    wanted = set(tables)
+    for role in cube.roles:
+        if role in wanted:
+            _join_role(cube, query, role)
+    return query
+
+
+def _join_role(cube: Cube, query: exp.Select, name: str) -> None:
+    model, role, dimension = cube.model, cube.roles[name], cube.dimension(name)
+    table: exp.Expr = layout.table(dimension.name, name)
+    if name in cube.many:
+        pairs = _join_bridge(cube, query, name)
+    else:
+        pairs = references.key_pairs(model.schema, model.tables, cube.fact, role)
+    by_day = dimension.calendar and cube.stored(cube.name).require(role.via[0]).type[:4] in (
+        "DATE",
+        "TIME",
+    )
+    if role.level and not by_day:
+        # Any one row of a member will do: only the levels that it determines are ever read.
+        one_each = exp.Distinct(on=exp.Tuple(expressions=[theirs.copy() for _, theirs in pairs]))
+        members = select([exp.Star()], table)
+        members.set("distinct", one_each)
+        members.set("order", _latest_first(name) if dimension.history else None)
+        table = subquery(members, name)
+    null_meets_null = len(pairs) > 1 and (dimension.is_sourceless or role.level)
+    on = [
+        same(ours, theirs)
+        if null_meets_null
+        else exp.EQ(this=operand(ours), expression=operand(theirs))
+        for ours, theirs in pairs
+    ]
+    if dimension.history and not role.level:
+        on += _valid_on_fact_day(cube, name)
+    join(query, table, on, "LEFT")
+
+
+def _latest_first(role: str) -> exp.Order:
+    return exp.Order(expressions=[exp.Ordered(this=column(layout.VALID_FROM, role), desc=True)])
+
+
+def _valid_on_fact_day(cube: Cube, role: str) -> list[exp.Expr]:
+    own = references.fact_day(cube.model.schema, cube.model.tables, cube.fact)
+    last: exp.Expr = exp.convert(date.max)
+    day = call("LEAST", own, last) if own else last  # LEAST skips NULL, so no date means now
+    return [
+        exp.LTE(this=column(layout.VALID_FROM, role), expression=day),
+        exp.LT(this=day.copy(), expression=column(layout.VALID_TO, role)),
+    ]
+
+
+def _join_bridge(cube: Cube, query: exp.Select, name: str) -> list[tuple[exp.Expr, exp.Expr]]:
+    """Join the pairs of a bridge or a tree, and say how they meet the dimension."""
+    role, dimension, alias = cube.roles[name], cube.dimension(name), f"{name}__pairs"
+    if role.bridge:
+        table = layout.part_table(cube.name, name)
+        find = cube.model.tables[table].require
+        keys, members = (
+            [find(each).name for each in names] for names in (role.bridge.key, role.bridge.member)
+        )
+    else:
+        table, keys, members = layout.tree_table(dimension.name), ["member"], ["ancestor"]
+    on = (
+        exp.EQ(this=via, expression=column(key, alias))
+        for via, key in zip(_via(cube, name), keys, strict=True)
+    )
+    join(query, layout.table(table, alias), on, "LEFT")
+    own = (cube.stored(name).require(f"{dimension.name}.{each}").name for each in dimension.key)
+    return [
+        (column(ours, alias), column(theirs, name))
+        for ours, theirs in zip(members, own, strict=True)
+    ]
+
+
+def _via(cube: Cube, role: str) -> list[exp.Column]:
+    stored = cube.stored(cube.name)
+    return [column(stored.require(each).name, cube.name) for each in cube.roles[role].via]
+
+
+def references_to(
+    cube: Cube, role: str, source: exp.Expr | None = None
+) -> tuple[list[exp.Column], exp.Select]:
+    """The fact's columns that settle its member, and like `facts`, their distinct values."""
+    via = _via(cube, role)
+    if cube.dimension(role).history:
+        day = references.fact_day(cube.model.schema, cube.model.tables, cube.fact)
+        via += [each for each in (day.find_all(exp.Column) if day else ()) if each not in via]
+    distinct = group(
+        select([each.copy() for each in via], source or layout.table(cube.name)), len(via)
+    )
+    return via, facts(cube, [role], subquery(distinct, cube.name))
+
+
+def join_memberships(
+    cube: Cube,
+    query: exp.Select,
+    role: str,
+    keys: Sequence[Expression],
+    conditions: Sequence[Condition],
+) -> bool:
+    """Join each fact once to each group of its members that meet `conditions`.
+
+    So a fact with two members in one group, or under one filter, still counts once. The keys
+    become the columns `k0`, `k1`, ... of `role`. Returns whether it has a WEIGHT too.
+    """
+    via, groups = references_to(cube, role)
+    columns = [named(each.copy(), f"f{at}") for at, each in enumerate(via)]
+    columns += [named(key.tree(), f"k{at}") for at, key in enumerate(keys)]
+    group(restrict(groups, [each.tree() for each in conditions]), len(columns))
+    bridge = cube.roles[role].bridge
+    if bridge and bridge.weight:
+        stored = cube.model.tables[layout.part_table(cube.name, role)].require(bridge.weight)
+        total = exp.Sum(this=column(stored.name, f"{role}__pairs"))
+        columns.append(named(call("COALESCE", total, exp.convert(1)), WEIGHT))
+    groups.set("expressions", columns)
+    join(
+        query,
+        subquery(groups, role),
+        [same(each.copy(), column(f"f{at}", role)) for at, each in enumerate(via)],
+    )
+    return bool(bridge and bridge.weight)
+
+
+def days_with_facts(cube: Cube, role: str, day: Expression) -> exp.Select:
+    _, query = references_to(cube, role)
+    query.set("expressions", [day.tree()])
+    return group(query, 1)
+
+
+def members(cube: Cube, keys: Sequence[Expression], conditions: Sequence[Condition]) -> exp.Select:
+    """Every combination of the members of each dimension, and of the fact's own values."""
+    by_table: dict[str, list[int]] = {}
+    for at, key in enumerate(keys):
+        by_table.setdefault(min(key.tables) if len(key.tables) == 1 else cube.name, []).append(at)
+    sources = []
+    for table, positions in by_table.items():
+        if table == cube.name:
+            rows = facts(cube, (each for at in positions for each in keys[at].tables))
+        else:
+            rows = select([], layout.table(cube.owner(table).definition(table).name, table))
+        rows.set("expressions", [named(keys[at].tree(), f"k{at}") for at in positions])
+        restrict(rows, [each.tree() for each in conditions if each.tables == {table}])
+        sources.append(subquery(group(rows, len(positions)), table))
+    query = select([column(f"k{at}") for at in range(len(keys))], sources[0])
+    query.set("joins", [exp.Join(this=each, kind="CROSS") for each in sources[1:]])
+    return query

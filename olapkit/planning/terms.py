@@ -1,0 +1,154 @@
+"""What a measure is made of: parts that are aggregated, and terms that finish them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from sqlglot import exp
+
+from olapkit.planning.bound import BoundLevel, Expression
+
+MERGEABLE = ("count", "sum", "min", "max", "m2")
+
+
+@dataclass(frozen=True)
+class Part:
+    """An aggregate of the facts that meet `condition`, as the first stage of a plan computes it.
+
+    Kinds: `count` (of rows if there is no argument), `sum`, `min`, `max`; `m2`, the sum of squared
+    deviations from the mean; `distinct`, a count of values; and `other`, whose argument is the
+    whole call of an aggregate that only the facts can answer. A bridge's weights apply to a part
+    that is `weighted`.
+    """
+
+    kind: str
+    argument: Expression | None = None
+    condition: Expression | None = None
+    weighted: bool = False
+    type: str = field(default="BIGINT", compare=False)
+
+    @cached_property
+    def key(self) -> str:
+        """Its identity in a cuboid."""
+        call = f"{self.kind}({self.argument or '*'})"
+        return f"{call} FILTER (WHERE {self.condition})" if self.condition else call
+
+    @cached_property
+    def expressions(self) -> tuple[Expression, ...]:
+        return tuple(each for each in (self.argument, self.condition) if each)
+
+    @cached_property
+    def is_volatile(self) -> bool:
+        return any(each.is_volatile for each in self.expressions)
+
+    @cached_property
+    def stored(self) -> tuple[Part, ...]:
+        """The parts that must be stored for this one to be merged."""
+        if self.kind != "m2":
+            return (self,)
+        count = Part("count", self.argument, self.condition)
+        return self, count, Part("sum", self.argument, self.condition, type="DOUBLE")
+
+    @cached_property
+    def unfiltered(self) -> Part:
+        return Part(self.kind, self.argument, None, self.weighted, self.type)
+
+
+COUNT = Part("count")
+
+
+class Aggregate(NamedTuple):
+    fact: str
+    part: Part
+
+
+class Formula(NamedTuple):
+    """A scalar expression, with `operands` in the holes of `template`."""
+
+    template: exp.Expr
+    operands: tuple[Any, ...]
+    type: str
+    is_volatile: bool = False
+
+
+class Step(NamedTuple):
+    """A move from a cell's period to other days. `role` is None until the query settles it."""
+
+    name: str
+    unit: str | None = None
+    periods: int = 1
+    role: str | None = None
+
+
+class OverTime(NamedTuple):
+    """`term` over the days that `step` leads to."""
+
+    term: Term
+    step: Step
+
+
+class Latest(NamedTuple):
+    term: Term
+    role: str | None
+
+
+class Whole(NamedTuple):
+    """`term` for the cell's parent in the dimension `table`, or for the grand total."""
+
+    term: Term
+    table: str | None
+
+
+class Rank(NamedTuple):
+    term: Term
+
+
+class Per(NamedTuple):
+    """An aggregate, `template`, of `operands` over the members of `levels` in a cell."""
+
+    template: exp.Expr
+    operands: tuple[Term | BoundLevel, ...]
+    levels: tuple[BoundLevel, ...]
+    counts_unknown: bool
+    type: str
+
+
+class Ignoring(NamedTuple):
+    """`term` regardless of those of `names`, dimensions or levels, that its facts lack."""
+
+    term: Term
+    names: tuple[str, ...]
+
+
+Term = Aggregate | Formula | OverTime | Latest | Whole | Rank | Per | Ignoring
+
+
+def type_of(term: Term) -> str:
+    if isinstance(term, Aggregate):
+        return term.part.type
+    if isinstance(term, Formula | Per):
+        return term.type
+    return "BIGINT" if isinstance(term, Rank) else type_of(term.term)
+
+
+def children(term: Term) -> list[Term]:
+    if isinstance(term, Formula | Per):
+        return [each for each in term.operands if not isinstance(each, BoundLevel)]
+    return [] if isinstance(term, Aggregate) else [term.term]
+
+
+def walk(term: Term) -> list[Term]:
+    """`term` and all terms inside it."""
+    return [term, *(each for child in children(term) for each in walk(child))]
+
+
+def aggregates(term: Term) -> list[Aggregate]:
+    return [each for each in walk(term) if isinstance(each, Aggregate)]
+
+
+def is_volatile(term: Term) -> bool:
+    if isinstance(term, Aggregate):
+        return term.part.is_volatile
+    return (isinstance(term, Formula) and term.is_volatile) or any(map(is_volatile, children(term)))

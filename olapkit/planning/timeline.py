@@ -1,0 +1,157 @@
+"""What a calendar role says about each of its days."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+from datetime import date, timedelta
+from functools import cached_property
+from itertools import pairwise
+from typing import Any
+
+from olapkit.errors import OlapError
+from olapkit.layout import calendars, references
+from olapkit.layout.tables import quote
+from olapkit.planning import periods, star
+from olapkit.planning.bound import Condition, Cut, Expression
+from olapkit.planning.names import Cube, field_value
+from olapkit.planning.periods import Days, Periods
+from olapkit.schema.calendars import UNITS
+from olapkit.schema.expressions import to_sql
+
+_YEAR = re.compile(r"(?<![\d.])[12]\d{3}(?![\d.])")
+
+
+class Timeline:
+    """The days of a calendar role in order.
+
+    `units` has the unit of time of each level that is one, from coarse to fine.
+    """
+
+    def __init__(self, cube: Cube, role: str, rows: str) -> None:
+        self.cube, self.role, self.dimension = cube, role, cube.dimension(role)
+        self._from = f"{rows} AS {quote(role)}"
+        self._members: dict[tuple[Expression, ...], dict[tuple[Any, ...], Days]] = {}
+        model = cube.model
+        self.day = field_value(
+            references.day_column(model.schema, model.tables, cube.roles[role]), role
+        )
+        self.days: list[date] = self.column(self.day.sql)
+        self.position = {day: at for at, day in enumerate(self.days)}
+        self.all = periods.between(0, len(self.days))
+        assert self.dimension.calendar is not None
+        if self.dimension.is_generated:
+            names = ((name, unit) for unit in UNITS for name in (unit, f"fiscal_{unit}"))
+            self.units = {name: unit for name, unit in names if name in self.dimension.levels}
+        else:
+            self.units = {name: unit for unit, name in self.dimension.calendar.units.items()}
+            self._require_every_day()
+
+    @staticmethod
+    def of(cube: Cube, role: str, years: Iterable[int] = ()) -> Timeline:
+        """A role's timeline. A generated one reaches at least a year beyond `years`."""
+
+        def make(rows: str) -> Timeline:
+            return cube.model.remember(
+                ("timeline", cube.name, role, rows), lambda: Timeline(cube, role, rows)
+            )
+
+        dimension = cube.dimension(role)
+        stored = make(quote(dimension.name))
+        wanted = calendars.calendar_years(years)
+        if not dimension.is_generated or stored.years.issuperset(wanted):
+            return stored
+        assert dimension.calendar is not None
+        listed = calendars.calendar_years(stored.years.union(years))
+        return make(f"({calendars.calendar_rows(dimension.calendar, listed)})")
+
+    @staticmethod
+    def under(cube: Cube, role: str, conditions: Iterable[Condition]) -> Timeline:
+        """A timeline that reaches beyond the years that `conditions` mention."""
+        texts = (str(each.members) if isinstance(each, Cut) else each.sql for each in conditions)
+        return Timeline.of(
+            cube, role, {int(year) for text in texts for year in _YEAR.findall(text)}
+        )
+
+    @cached_property
+    def years(self) -> frozenset[int]:
+        return frozenset(day.year for day in self.days)
+
+    def column(self, sql: str) -> list[Any]:
+        """The value of an expression on each day."""
+        select = f"SELECT {sql} FROM {self._from} WHERE {self.day} IS NOT NULL ORDER BY {self.day}"
+        model = self.cube.model
+        return model.remember(("column", select), lambda: model.inspector.column(select))
+
+    def label(self, level: str) -> Expression:
+        return self.cube.declared(self.role, level).label
+
+    def periods(self, level: str) -> Periods:
+        def cut() -> Periods:
+            if level == "week_year":
+                return Periods([week[:4] for week in self.column(self.label("week").sql)])
+            path = self.cube.declared(self.role, level).path
+            columns = [self.column(each.label.sql) for each in path]
+            return Periods(columns[0] if len(path) == 1 else list(zip(*columns, strict=True)))
+
+        return self.cube.model.remember(("periods", self, level), cut)
+
+    def members(self, columns: tuple[Expression, ...]) -> dict[tuple[Any, ...], Days]:
+        """The days of each combination of values."""
+        if columns not in self._members:
+            found: dict[tuple[Any, ...], Days] = {}
+            stretches = Periods(
+                list(zip(*(self.column(each.sql) for each in columns), strict=True))
+            )
+            for at, values in enumerate(stretches.labels):
+                found[values] = found.get(values, 0) | stretches.days(at)
+            self._members[columns] = found
+        return self._members[columns]
+
+    def kept(self, conditions: Iterable[Condition]) -> Days:
+        """The days that meet all `conditions`."""
+        days = self.all
+        for condition in conditions:
+            if isinstance(condition, Cut):
+                members = self.members(condition.columns)
+                days &= sum(members.get(member, 0) for member in condition.members)
+            else:
+                days &= self.cube.model.remember(
+                    ("kept", self, condition),
+                    lambda: periods.from_flags(self.column(condition.sql)),  # noqa: B023
+                )
+        return days
+
+    def keeps_unknown(self, conditions: Sequence[Condition]) -> bool:
+        """Whether a fact without a date meets all `conditions`."""
+        test = " AND ".join(f"({each!r})" for each in conditions)
+        select = f"SELECT {test} FROM (SELECT 1) LEFT JOIN {self._from} ON FALSE"
+        return bool(self.cube.model.inspector.column(select)[0])
+
+    def has_end(self, conditions: Sequence[Condition]) -> bool:
+        """Whether `conditions` set an upper bound."""
+        if self.dimension.is_generated:  # its last year lies beyond the facts and the filter
+            return not self.kept(conditions) >> max(len(self.days) - 365, 0)
+        named = any(isinstance(each, Cut) for each in conditions)
+        return named or not self.kept(conditions) >> (len(self.days) - 1)
+
+    def fact_days(self, cube: Cube) -> Days:
+        """The days on which a fact table has rows, or the whole periods if it is coarser."""
+
+        def look() -> Days:
+            select = to_sql(star.days_with_facts(cube, self.role, self.day))
+            found = cube.model.remember(
+                ("days", select), lambda: cube.model.inspector.column(select)
+            )
+            days = sum(1 << self.position[day] for day in found if day in self.position)
+            level = cube.roles[self.role].level
+            return self.periods(level).widen(days) if level else days
+
+        return cube.model.remember(("fact days", self, cube.name), look)
+
+    def _require_every_day(self) -> None:
+        for day, following in pairwise(self.days):
+            if following - day != timedelta(1):
+                cause = f"The date table '{self.dimension.name}' has no row after {day}."
+                fix = "calculations over time need one row for each day: add the missing ones."
+                raise OlapError("bad-calculation", cause, fix)

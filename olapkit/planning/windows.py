@@ -1,0 +1,213 @@
+"""Works out, for calculations over time, which days count for which cell."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from sqlglot import exp
+
+from olapkit.errors import OlapError
+from olapkit.layout.calendars import is_temporal
+from olapkit.planning import periods, terms
+from olapkit.planning.bound import Condition, Cut, Expression, hole, literal
+from olapkit.planning.context import Context, Key, Question
+from olapkit.planning.names import Cube
+from olapkit.planning.periods import Days
+from olapkit.planning.plan import Span, Window
+from olapkit.planning.steps import READ_OUTSIDE, Frame, Stepper, refusal
+from olapkit.planning.terms import Term
+from olapkit.planning.timeline import Timeline
+
+Cell = tuple[tuple[Any, ...], Days]
+
+
+def choose_role(context: Context, term: Term, name: str) -> str:
+    """The calendar role of a calculation that names none."""
+    question = context.question
+    cubes = [question.cube.model.cubes[leaf.fact] for leaf in terms.aggregates(term)]
+    first, *others = cubes or [question.cube]
+    roles = [role.name for role in first.model.schema.calendar_roles(first.fact)]
+    roles = [role for role in roles if all(role in cube.roles for cube in others)]
+    if not roles:
+        fix = "give the fact a dimension that has 'calendar: {}'."
+        raise refusal(f"'{name}' needs a calendar, and '{first.name}' has none.", fix)
+    grouped = {level.table for level in (*question.levels, *context.levels)}
+    filtered = {table for each in question.conditions for table in each.tables}
+    for used in (grouped, filtered):
+        found = [role for role in roles if role in used]
+        if len(found) > 1:
+            cause = f"'{name}' could follow {' or '.join(map(repr, found))}."
+            raise refusal(cause, f"name the calendar last, as in {name}(..., {found[0]}).")
+        if found:
+            return found[0]
+    return roles[0]
+
+
+def windows_of(context: Context, cube: Cube) -> tuple[tuple[Window, ...], tuple[Condition, ...]]:
+    """The windows of a scan of `cube`, and the conditions that are left for its facts."""
+    windows, conditions = [], context.conditions
+    for role in dict.fromkeys(step.role or "" for step in context.steps):
+        if role not in cube.roles:
+            raise refusal(f"'{cube.name}' has no calendar '{role}'.", "name one that it has.")
+        outside = any(s.name in READ_OUTSIDE and s.role == role for s in context.steps)
+        in_time, conditions = _split(cube, role, conditions, strict=outside)
+        frame = _frame(context.question, cube, role, in_time)
+        window, notes = cube.model.remember(
+            ("window", cube.name, frame, context.keys, context.steps),
+            lambda: _window(context, cube, frame),  # noqa: B023 (called at once)
+        )
+        context.question.notes.update(dict.fromkeys(notes))
+        windows.append(window)
+    return tuple(windows), conditions
+
+
+def _split(
+    cube: Cube, role: str, conditions: Sequence[Condition], *, strict: bool
+) -> tuple[tuple[Condition, ...], tuple[Condition, ...]]:
+    """The conditions on time alone, and the rest."""
+    via = cube.stored(cube.name).require(cube.roles[role].via[0])
+    own = cube.resolve([cube.name, via.name], columns_first=True).label
+    in_time, rest = [], []
+    for condition in conditions:
+        if condition.needs == own.needs and via.type == "DATE" and not cube.roles[role].level:
+            day = Timeline.of(cube, role).day
+            condition = Expression.over(condition.tree(lambda _: hole(0)), day)
+        if condition.tables == {role}:
+            in_time.append(condition)
+            continue
+        by_column = own.needs <= condition.needs and is_temporal(via.type)
+        if strict and (role in condition.tables or by_column):
+            cause = f"The calculation reads outside the filter on time, but {condition!r} "
+            fix = f"state it as conditions on '{role}' alone, joined to the others by AND."
+            raise refusal(cause + "cannot be split into time and the rest.", fix)
+        rest.append(condition)
+    return tuple(in_time), tuple(rest)
+
+
+def _frame(question: Question, cube: Cube, role: str, conditions: tuple[Condition, ...]) -> Frame:
+    owner = question.cube if role in question.cube.roles else cube
+    timeline = Timeline.under(owner, role, conditions)
+    units = {timeline.label(name).sql: name for name in timeline.units}
+    if timeline.dimension.is_generated:
+        units[timeline.label("month_name").sql] = "month"
+
+    def named(values: Sequence[Condition]) -> tuple[str, ...]:
+        found = {units.get(sql) for value in values for sql in value.needs}
+        return tuple(name for name in timeline.units if name in found)
+
+    grouped = named([each.label for level in question.levels for each in level.path])
+    kept, facts = timeline.kept(conditions), facts_of(question, timeline)
+    if not timeline.has_end(conditions):
+        end = timeline.periods(grouped[-1]).widen(facts) if grouped else facts
+        kept &= periods.between(0, end.bit_length())
+    by_attribute = any(not each.needs <= units.keys() for each in conditions)
+    return Frame(timeline, kept, grouped, named(conditions), bool(conditions), by_attribute)
+
+
+def facts_of(question: Question, timeline: Timeline) -> Days:
+    """The days on which any fact table of the query has rows."""
+    if "facts" not in question.memo:
+        facts = {leaf.fact for term in question.terms for leaf in terms.aggregates(term)}
+        question.memo["facts"] = [question.cube.model.cubes[fact] for fact in sorted(facts)]
+    days = 0
+    for cube in question.memo["facts"] or [question.cube]:
+        days |= timeline.fact_days(cube) if timeline.role in cube.roles else 0
+    return days
+
+
+def _window(context: Context, cube: Cube, frame: Frame) -> tuple[Window, list[str]]:
+    timeline = frame.timeline
+    stepper = Stepper(frame, cube)
+    cells: list[Cell] = [((), frame.kept)] if frame.kept else []
+    waiting = [
+        (at, key) for at, key in enumerate(context.keys) if key.value.tables == {timeline.role}
+    ]
+    positions: list[int] = []
+    for stage, step in enumerate(context.steps):
+        if step.role != timeline.role:
+            continue
+        due = [(at, key) for at, key in waiting if key.stage <= stage and at not in positions]
+        chosen = stepper.divide([key for _, key in due])
+        positions += [at for at, key in due if key in chosen]
+        cells = _divide(timeline, cells, chosen)
+        cells = stepper.apply(step, cells)
+    level, spans = _spans(timeline, cube, cells)
+    keys = [context.keys[at].value for at in positions]
+    types = tuple(timeline.cube.type_of(each) for each in (*keys, level, level))
+    return Window(level, tuple(positions), types, spans), stepper.notes
+
+
+def _divide(timeline: Timeline, cells: list[Cell], keys: Sequence[Key]) -> list[Cell]:
+    if not keys:
+        return cells
+    members = timeline.members(tuple(key.value for key in keys)).items()
+    return [
+        ((*values, *more), days & part)
+        for values, days in cells
+        for more, part in members
+        if days & part
+    ]
+
+
+def _spans(
+    timeline: Timeline, cube: Cube, cells: list[Cell]
+) -> tuple[Expression, tuple[Span, ...]]:
+    """The cells' days as spans of the coarsest level that keeps their facts apart from others."""
+    facts = timeline.fact_days(cube)
+    cells = [(values, days) for values, days in cells if days & facts]
+    generated = timeline.dimension.is_generated
+    for name in timeline.units:
+        cut = timeline.periods(name)
+        usable = (
+            generated or timeline.units[name] == "day" or name == cube.roles[timeline.role].level
+        )
+        if not usable or cube.lacks(timeline.label(name)):
+            continue
+        if any(cut.widen(days) & facts & ~days for _, days in cells):
+            continue
+        stretches = ((v, run) for v, days in cells for run in periods.runs(cut.widen(days)))
+        # Only a generated calendar's labels are sure to sort in the order of time.
+        level = timeline.label(name) if generated else timeline.day
+        labels = timeline.column(level.sql)
+        return level, tuple(Span(v, labels[first], labels[last]) for v, (first, last) in stretches)
+    grain = f"{timeline.role}.{cube.roles[timeline.role].level}"
+    cause = f"The facts of '{cube.name}' are by '{grain}', and this calculation would split those."
+    raise OlapError("level-not-shared", cause, "use whole periods of that level.")
+
+
+def coarsen(cube: Cube, conditions: tuple[Condition, ...]) -> tuple[Condition, ...]:
+    """Restate conditions on days that keep whole months as a cut, which more sources can serve."""
+    for role in {table for each in conditions for table in each.tables if cube.is_calendar(table)}:
+        if not cube.dimension(role).is_generated or role in cube.many:
+            continue
+        day = cube.declared(role, "day").label
+        found = [
+            each
+            for each in conditions
+            if isinstance(each, Expression) and each.needs == day.needs and not each.is_volatile
+        ]
+        if not found:
+            continue
+        timeline = Timeline.of(cube, role)
+        kept, months = timeline.kept(found), timeline.periods("month")
+        if months.widen(kept) == kept and not timeline.keeps_unknown(found):
+            members = [(months.labels[at],) for at in months.touched(kept)]
+            cut = Cut([timeline.label("month")], members)
+            conditions = (*(each for each in conditions if each not in found), cut)
+    return conditions
+
+
+def bounds(question: Question, role: str) -> Condition:
+    """Keeps a listing of empty periods within the filter's bounds, or else those of the facts."""
+    cube = question.cube.owner(role)
+    conditions = [each for each in question.conditions if each.tables == {role}]
+    timeline = Timeline.of(cube, role)
+    kept, facts = timeline.kept(conditions), facts_of(question, timeline)
+    has_start = not kept & periods.between(0, 365 if timeline.dimension.is_generated else 1)
+    first = periods.first_day(kept if has_start else facts)
+    last = periods.last_day(kept if timeline.has_end(conditions) else facts)
+    if min(first, last) < 0:
+        return Cut([timeline.day], [])
+    low, high = literal(timeline.days[first]), literal(timeline.days[last])
+    return Expression.over(exp.Between(this=hole(0), low=low, high=high), timeline.day)
