@@ -1,0 +1,1 @@
+"""Choosing, computing, refreshing and routing to cuboids. See docs/materialization.md."""

@@ -1,0 +1,159 @@
+"""The strategies `partial` and `full`: which cuboids to store, and storing them."""
+
+from __future__ import annotations
+
+import math
+import shutil
+from collections.abc import Sequence
+from dataclasses import replace
+
+from olapkit.cuboids import cells, lattice, statistics
+from olapkit.cuboids.design import Design, axis_columns, level_axis, storable_parts
+from olapkit.cuboids.job import Job, describe_bytes
+from olapkit.cuboids.selection import Choice, Selector, Shape, default_workload
+from olapkit.cuboids.store import Axis, Bitmap, Cuboid, Store
+from olapkit.errors import OlapError
+from olapkit.planning.bound import BoundLevel
+from olapkit.schema.model import Materialization
+from olapkit.schema.parse import parse_budget
+
+DEFAULT_BUDGET = "25%"
+MAX_FULL_CUBOIDS = 10_000
+MAX_FULL_CELLS = 300_000_000
+MAX_PARTIAL_CELLS = 12_000_000
+MAX_DISTINCT_VALUES = 20_000_000
+_SMALL_AXIS = 4096
+_WEIGHT_OF_USE = 3
+
+
+def build(job: Job, settings: Materialization) -> Store:
+    """Choose cuboids by the settings, and compute them."""
+    chooser = _Chooser(job, settings)
+    if settings.strategy == "full":
+        return cells.build(job, chooser.design(chooser.full()))
+    budget = parse_budget(settings.budget or DEFAULT_BUDGET, job.fact_bytes())
+    selector, chosen = chooser.partial(budget)
+    if not chosen:
+        return Store(job.cube.name, settings, job.rows)
+    store = cells.build(job, chooser.design(chosen), budget)
+    return replace(store, gain=selector.gain(chosen[: len(store.cuboids)]))
+
+
+class _Chooser:
+    def __init__(self, job: Job, settings: Materialization) -> None:
+        self.job, self.cube, self.settings = job, job.cube, settings
+        self.parts = storable_parts(self.cube, settings.measures)
+        self.distinct = [part for part in self.parts if part.kind == "distinct"]
+        self.levels = self._levels()
+        self.columns = [axis_columns(self.cube, level) for level in self.levels]
+        self.columns += [(part.argument,) for part in self.distinct if part.argument]
+        plain = [part for part in self.parts if part.kind != "distinct"]
+        surveyed, self.sizes = statistics.survey(job.connection, self.cube, self.columns, plain)
+        count = len(self.levels)
+        covers = [
+            frozenset(each for each in own if each < count) for own in surveyed.covers[:count]
+        ]
+        self.lattice = replace(surveyed, covers=covers)
+        self.values = surveyed.members[count:]
+        self.counts_distinct = bool(self.distinct) and max(self.values) <= MAX_DISTINCT_VALUES
+
+    def _levels(self) -> list[BoundLevel]:
+        cube = self.cube
+        asked = [cube.level(name) for name in self.settings.by]
+        if not asked:
+            asked = [level for level in cube.levels() if level.table not in cube.many]
+            if self.settings.strategy == "partial":
+                asked += [level for use in self.job.usage for level in use.levels]
+        return list(
+            {each.name: each for level in asked for each in (*level.ancestors, level)}.values()
+        )
+
+    def _bytes(self, shape: Shape, count: float) -> float:
+        """Estimate a cuboid's bytes. Cells are sorted, so codes cost little where they are dense."""
+        space = math.prod(self.lattice.members[level] for level in shape.levels)
+        spread = math.log2(self.lattice.rows / count + 1)
+        bits = min(math.log2(space + 1), 8 + 2 * math.log2(space / count + 1))
+        bits += sum(size.bits + size.grows * spread * 0.75 for size in self.sizes)
+        return count * (bits + shape.distinct * sum(self.values) * cells.ROOM) / 8
+
+    def partial(self, budget: int) -> tuple[Selector, list[Choice]]:
+        workload = default_workload(self.lattice, self.counts_distinct)
+        number = {level.name: at for at, level in enumerate(self.levels)}
+        used = [use for use in self.job.usage if all(each.name in number for each in use.levels)]
+        for use in used:
+            levels = self.lattice.reduce(number[each.name] for each in use.levels)
+            shape = Shape(levels, use.distinct and self.counts_distinct)
+            # A few queries say little, so use outweighs the default only as it adds up.
+            weight = _WEIGHT_OF_USE * use.times / (sum(each.times for each in used) + 20)
+            workload[shape] = workload.get(shape, 0) + weight
+        selector = Selector(self.lattice, workload, self._bytes)
+        most = int(min(max(math.sqrt(self.job.rows) / 10, 24), 220))
+        return selector, selector.choose(budget, most, MAX_PARTIAL_CELLS)
+
+    def full(self) -> list[Choice]:
+        number = {level.name: at for at, level in enumerate(self.levels)}
+        ancestors = [
+            frozenset(number[each.name] for each in level.ancestors) for level in self.levels
+        ]
+        if (count := lattice.count_cuboids(ancestors, MAX_FULL_CUBOIDS)) > MAX_FULL_CUBOIDS:
+            finest = self.lattice.cells(self.lattice.reduce(range(len(self.levels))))
+            raise _too_large(
+                f"at least {count:,} cuboids of up to {finest:,.0f} cells, and the limit is {MAX_FULL_CUBOIDS:,} cuboids"
+            )
+        counted = sorted(
+            (self.lattice.cells(each), each) for each in lattice.all_cuboids(ancestors)
+        )
+        chosen = [
+            Choice(Shape(levels), size, self._bytes(Shape(levels), size))
+            for size, levels in counted
+        ]
+        total, size = sum(each.cells for each in chosen), sum(each.bytes for each in chosen)
+        room = shutil.disk_usage(self.job.folder).free // 2
+        if self.settings.budget:
+            room = min(room, parse_budget(self.settings.budget, self.job.fact_bytes()))
+        if size > room or total > MAX_FULL_CELLS:
+            limits = f"{describe_bytes(room)} and {MAX_FULL_CELLS:,} cells"
+            raise _too_large(
+                f"about {total:,.0f} cells in {describe_bytes(size)}, and there is room for {limits}"
+            )
+        # Bitmaps are large, so the smallest cuboids get them, up to the fact's own size.
+        room = min(room - int(size), max(self.job.fact_bytes(), 2**24))
+        for at, choice in enumerate(chosen if self.counts_distinct else ()):
+            shape = Shape(choice.shape.levels, True)
+            if (room := room - int(self._bytes(shape, choice.cells))) >= 0:
+                chosen[at] = Choice(shape, choice.cells, self._bytes(shape, choice.cells))
+        return chosen
+
+    def design(self, chosen: Sequence[Choice]) -> Design:
+        """Small axes are kept even if no cuboid has them, for reading the facts as arrays."""
+        used = {level for choice in chosen for level in choice.shape.levels}
+        kept = [
+            at
+            for at in range(len(self.levels))
+            if at in used or self.lattice.members[at] <= _SMALL_AXIS
+        ]
+        axes = [level_axis(self.cube, self.levels[at]) for at in kept]
+        bitmaps = {}
+        for at, part in enumerate(self.distinct if self.counts_distinct else ()):
+            bitmaps[part.key] = Bitmap(len(axes), 0)
+            axes.append(Axis(part.key, (str(part.argument),)))
+            kept.append(len(self.levels) + at)
+        members = self.lattice.members
+        cuboids = tuple(
+            Cuboid(
+                tuple(map(kept.index, sorted(c.shape.levels, key=lambda each: -members[each]))),
+                c.shape.distinct,
+                round(c.cells),
+            )
+            for c in chosen
+        )
+        parts = tuple(part.key for part in self.parts)
+        store = Store(
+            self.cube.name, self.settings, self.job.rows, tuple(axes), parts, bitmaps, cuboids
+        )
+        return Design(self.cube, store, tuple(self.columns[at] for at in kept), self.parts)
+
+
+def _too_large(size: str) -> OlapError:
+    fix = "use --strategy partial or iceberg, or name fewer levels with --by."
+    return OlapError("cube-too-large", f"The full cube would have {size}.", fix)

@@ -1,0 +1,89 @@
+"""What a fact's cuboids are made of: levels as axes, and the parts of measures."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from sqlglot import exp
+
+from olapkit.cuboids.store import Axis, Store
+from olapkit.errors import OlapError
+from olapkit.planning import terms
+from olapkit.planning.bound import BoundLevel, Expression
+from olapkit.planning.measures import bind_measure
+from olapkit.planning.names import Cube
+from olapkit.planning.request import Named
+from olapkit.planning.terms import COUNT, MERGEABLE, Part
+
+
+@dataclass(frozen=True)
+class Design:
+    """A store with its SQL bound to a cube: the columns of each axis, and the parts."""
+
+    cube: Cube
+    store: Store
+    columns: tuple[tuple[Expression, ...], ...]
+    parts: tuple[Part, ...]
+
+    @classmethod
+    def bind(cls, cube: Cube, store: Store) -> Design | None:
+        """Bind a store, unless the schema no longer means by its levels and measures what it did."""
+        try:
+            parts = storable_parts(cube, store.settings.measures)
+            counted = {part.key: (part.argument,) for part in parts if part.argument}
+            columns = [
+                counted.get(axis.name) or axis_columns(cube, cube.level(axis.name))
+                for axis in store.axes
+            ]
+        except OlapError:
+            return None
+        fields = [tuple(each.sql for each in own) for own in columns]
+        if tuple(part.key for part in parts) != store.parts:
+            return None
+        same = fields == [axis.fields for axis in store.axes]
+        return cls(cube, store, tuple(columns), parts) if same else None
+
+    def types(self) -> tuple[str, ...]:
+        """The types of all fields and parts, which change when a load widens a column."""
+        fields = (self.cube.type_of(each) for own in self.columns for each in own)
+        return (*fields, *(part.type for part in self.parts))
+
+    def tables(self, axes: Iterable[int], *, parts: bool = True) -> set[str]:
+        """The fact and roles that these axes, and the parts, are read from."""
+        values = [column for at in axes for column in self.columns[at]]
+        values += [each for part in self.parts for each in part.expressions] if parts else []
+        return {table for value in values for table in value.tables}
+
+
+def axis_columns(cube: Cube, level: BoundLevel) -> tuple[Expression, ...]:
+    if level.table in cube.many or cube.lacks(level.label):
+        cause = (
+            f"'{level.name}' cannot be an axis: a fact of '{cube.name}' has no one member in it."
+        )
+        raise OlapError("bad-axis", cause, "leave it out.")
+    return tuple(cube.above(level).values())
+
+
+def level_axis(cube: Cube, level: BoundLevel) -> Axis:
+    return Axis(level.name, tuple(each.sql for each in axis_columns(cube, level)))
+
+
+def storable_parts(cube: Cube, measures: Sequence[str] = ()) -> tuple[Part, ...]:
+    """The count, and the parts of these measures, or of all, that cuboids can merge."""
+    texts = [Named.parse(each).sql for each in measures] or list(cube.fact.measures)
+    leaves = (leaf for text in texts for leaf in terms.aggregates(bind_measure(cube, text)))
+    wanted = [
+        leaf.part for leaf in leaves if leaf.fact == cube.name and _is_storable(cube, leaf.part)
+    ]
+    parts = {each.key: each for part in (COUNT, *wanted) for each in part.stored}
+    return tuple(parts.values())
+
+
+def _is_storable(cube: Cube, part: Part) -> bool:
+    # A subquery reads a tree, which can change while no fact's own member does.
+    return (
+        part.kind in (*MERGEABLE, "distinct")
+        and not part.is_volatile
+        and not any(e.tables & cube.many or e.template.find(exp.Query) for e in part.expressions)
+    )

@@ -1,0 +1,52 @@
+"""Builds each fact's store by its strategy, and brings it up to date after a load."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import Protocol, cast
+
+from olapkit.cuboids import cells
+from olapkit.cuboids.job import Delta, Job, drop_store
+from olapkit.cuboids.store import Store
+from olapkit.errors import OlapError, suggest
+from olapkit.schema.model import STRATEGIES, Materialization
+
+LARGE = 200_000
+"""A fact with so many rows gains from cuboids, and gets them unless its schema says otherwise."""
+
+
+class Strategy(Protocol):
+    """A module that stores something other than cuboids. It also has the router's `sources`."""
+
+    def build(self, job: Job, settings: Materialization) -> Store: ...
+
+    def refresh(self, job: Job, store: Store, delta: Delta) -> Store | None:
+        """Apply a load, or return None to be built anew."""
+
+
+def _strategy(name: str) -> Strategy:
+    return cast(Strategy, import_module(f"olapkit.cuboids.{name}"))
+
+
+def materialize(job: Job, settings: Materialization) -> Store:
+    """Replace whatever a fact has stored."""
+    if settings.strategy not in STRATEGIES:
+        cause = f"There is no strategy '{settings.strategy}'."
+        raise OlapError("bad-value", cause, suggest(settings.strategy, STRATEGIES, "strategies"))
+    drop_store(job.connection, job.cube.name)
+    if settings.strategy == "none":
+        return Store(job.cube.name, settings)
+    if settings.strategy in ("partial", "full"):
+        from olapkit.cuboids import choosing
+
+        return choosing.build(job, settings)
+    return _strategy(settings.strategy).build(job, settings)
+
+
+def refresh(job: Job, store: Store, delta: Delta) -> Store:
+    """A store that agrees with the facts as they are after a load."""
+    strategy = store.settings.strategy
+    if strategy == "none":
+        return store
+    update = cells.refresh if strategy in ("partial", "full") else _strategy(strategy).refresh
+    return update(job, store, delta) or materialize(job, store.settings)

@@ -1,0 +1,62 @@
+"""Picks, for each scan, the cheapest source that gives the exact answer."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping
+from importlib import import_module
+from typing import Any
+
+from olapkit.cuboids.sources import CuboidTable, Facts, Source
+from olapkit.cuboids.store import Store
+from olapkit.planning.names import Model
+from olapkit.planning.plan import Scan
+
+_MOST_REASONS = 8
+
+
+class Router:
+    """Routes scans over one state of the data, whose stores are never stale."""
+
+    def __init__(self, model: Model, stores: Mapping[str, Any]) -> None:
+        self.model, self._plain = model, stores
+        self._stores: dict[str, Store] = {}
+        self._sources: dict[str, list[Source]] = {}
+
+    def store(self, fact: str) -> Store | None:
+        if fact in self._plain and fact not in self._stores:
+            self._stores[fact] = Store.from_plain(self._plain[fact])
+        return self._stores.get(fact)
+
+    def sources(self, fact: str) -> list[Source]:
+        """All of a fact's sources, cheapest first. The facts themselves come last."""
+        if fact not in self._sources:
+            cube, store = self.model.cubes[fact], self.store(fact)
+            found: list[Source] = []
+            if store and store.extra:
+                found += import_module(f"olapkit.cuboids.{store.settings.strategy}").sources(
+                    cube, store
+                )
+            elif store:
+                found += [CuboidTable(cube, store, number) for number in range(len(store.cuboids))]
+            self._sources[fact] = [*sorted(found, key=lambda each: each.cost), Facts(cube)]
+        return self._sources[fact]
+
+    def route(self, scan: Scan) -> Source:
+        needs = scan.needs
+        for source in self.sources(scan.fact):
+            # Most cuboids lack a level, and wording that would take longer than the query.
+            if isinstance(source, CuboidTable) and not needs <= source.offers:
+                continue
+            if source.why_not(scan) is None:
+                break
+        return source
+
+    def reasons(self, scan: Scan, chosen: Source) -> list[str]:
+        """Why each other source was not chosen: those that came close, then the rest by reason."""
+        others = [each for each in self.sources(scan.fact) if each is not chosen]
+        reasons = [(each.why_not(scan) or "could answer, but is larger", each) for each in others]
+        reasons.sort(key=lambda pair: (pair[0].startswith("lacks"), pair[0].count(",")))
+        lines = [f"{source.name}: {reason}" for reason, source in reasons[:_MOST_REASONS]]
+        rest = Counter(reason for reason, _ in reasons[_MOST_REASONS:])
+        return lines + [f"{count:,} more: {reason}" for reason, count in rest.items()]

@@ -1,0 +1,142 @@
+"""Chooses cuboids greedily, by benefit per byte (Harinarayan, Rajaraman and Ullman, 1996).
+
+We depart from the paper in three ways. Cost is the logarithm of the cells read, because users
+feel ratios. Each cuboid is charged some bytes beyond its own, because each takes time to build.
+And the lattice is never listed: candidates start as the workload's queries, and one that reaches
+the top of the queue first brings in its neighbours, which have one more or one finer level.
+"""
+
+from __future__ import annotations
+
+import heapq
+import math
+import random
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from itertools import combinations
+from typing import NamedTuple
+
+import numpy as np
+
+from olapkit.cuboids.lattice import Lattice, Levels
+
+FACT_COST = 4
+"""Reading a fact, with its joins, takes as long as reading so many cells."""
+QUERY_COST = 10_000
+"""Any query takes as long as reading so many cells, on facts that are many times more."""
+
+_MOST_QUERIES = 3000
+_DISTINCT_SHARE = 0.1
+
+
+class Shape(NamedTuple):
+    """The levels of a query or a cuboid, and whether it has distinct counts."""
+
+    levels: Levels
+    distinct: bool = False
+
+
+class Choice(NamedTuple):
+    shape: Shape
+    cells: float
+    bytes: float
+
+
+def default_workload(lattice: Lattice, has_distinct: bool) -> dict[Shape, float]:
+    """Queries of one, two and three levels, each size as likely as the others."""
+    levels, seeded = range(len(lattice.covers)), random.Random(0)
+    workload: dict[Shape, float] = defaultdict(float)
+    for size in range(4):
+        if math.comb(len(levels), size) <= _MOST_QUERIES:
+            queries = list(combinations(levels, size))
+        else:
+            queries = [tuple(seeded.sample(levels, size)) for _ in range(_MOST_QUERIES)]
+        for query in queries:
+            weight = (0.33 if size else 0.01) / len(queries)
+            workload[Shape(lattice.reduce(query))] += weight
+            if has_distinct and size < 3:
+                workload[Shape(lattice.reduce(query), True)] += weight * _DISTINCT_SHARE
+    return dict(workload)
+
+
+class Selector:
+    """`size` gives the bytes of a cuboid with so many cells."""
+
+    def __init__(
+        self,
+        lattice: Lattice,
+        workload: Mapping[Shape, float],
+        size: Callable[[Shape, float], float],
+    ) -> None:
+        self.lattice, self.size, self.queries = lattice, size, list(workload)
+        self.weights = np.array(list(workload.values())) / sum(workload.values())
+        count, width = len(lattice.covers), max(len(each.levels) for each in workload)
+        # Two pretend levels: one that every cuboid has, and one that stands for distinct counts.
+        padded = [
+            (*q.levels, *[count] * (width - len(q.levels)), count + q.distinct) for q in workload
+        ]
+        self._needs = np.array(padded).T.copy()
+        self._fixed = min(QUERY_COST, lattice.rows / 100 + 1)
+        self._plain = math.log(lattice.rows * FACT_COST + self._fixed)
+
+    def choose(self, budget: float, most: int, most_cells: float = math.inf) -> list[Choice]:
+        """At most `most` cuboids, best first, that fit in `budget` bytes and `most_cells`."""
+        costs = np.full(len(self.queries), self._plain)
+        overhead = min(budget, most_cells * 16) / most / 2
+        known: dict[Shape, tuple[Choice, np.ndarray, float]] = {}
+        queue: list[tuple[float, Shape]] = []
+
+        def worth(shape: Shape) -> float:
+            choice, answered, cost = known[shape]
+            benefit = self.weights[answered] @ np.maximum(costs[answered] - cost, 0)
+            return float(benefit) / (choice.bytes + overhead * (1 + 3 * shape.distinct) + 1)
+
+        def consider(shape: Shape) -> None:
+            cells = self.lattice.cells(shape.levels)
+            choice = Choice(shape, cells, self.size(shape, cells))
+            if choice.bytes <= budget and cells <= self.lattice.rows * 0.8 + 1:
+                known[shape] = choice, self._answered(shape), self._cost(choice)
+                heapq.heappush(queue, (-worth(shape), shape))
+
+        seen, grown, chosen = set(self.queries), set(), list[Choice]()
+        for query in self.queries:
+            consider(query)
+        while queue and len(chosen) < most:
+            _, shape = heapq.heappop(queue)
+            choice, answered, cost = known[shape]
+            if choice.bytes > budget or choice.cells > most_cells or (value := worth(shape)) <= 0:
+                continue
+            if queue and value >= -queue[0][0] and shape not in grown:
+                grown.add(shape)
+                for neighbour in set(self._neighbours(shape)) - seen:
+                    seen.add(neighbour)
+                    consider(neighbour)
+            if queue and value < -queue[0][0]:  # benefits only fall, so the queue holds bounds
+                heapq.heappush(queue, (-value, shape))
+                continue
+            chosen.append(choice)
+            budget, most_cells = budget - choice.bytes, most_cells - choice.cells
+            costs[answered] = np.minimum(costs[answered], cost)
+        return chosen
+
+    def gain(self, chosen: list[Choice]) -> float:
+        """How many times fewer cells the workload reads, as a geometric mean."""
+        costs = np.full(len(self.queries), self._plain)
+        for choice in chosen:
+            answered = self._answered(choice.shape)
+            costs[answered] = np.minimum(costs[answered], self._cost(choice))
+        return math.exp(self._plain - self.weights @ costs)
+
+    def _cost(self, choice: Choice) -> float:
+        work = max(choice.cells, choice.bytes / 64) if choice.shape.distinct else choice.cells
+        return math.log(work + self._fixed)
+
+    def _answered(self, shape: Shape) -> np.ndarray:
+        has = np.zeros(len(self.lattice.covers) + 2, bool)
+        has[[each for level in shape.levels for each in self.lattice.covers[level]]] = True
+        has[-2:] = True, shape.distinct
+        return np.flatnonzero(has[self._needs].all(axis=0))
+
+    def _neighbours(self, shape: Shape) -> Iterator[Shape]:
+        for level in range(len(self.lattice.covers)):
+            yield Shape(self.lattice.reduce((*shape.levels, level)), shape.distinct)

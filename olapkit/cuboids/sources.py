@@ -1,0 +1,202 @@
+"""Where a scan's rows can come from: the facts, or a cuboid's cells."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple, Protocol
+
+from sqlglot import exp
+
+from olapkit.cuboids import coding
+from olapkit.cuboids.store import Store
+from olapkit.layout import tables as layout
+from olapkit.layout.tables import column
+from olapkit.planning import scans, star
+from olapkit.planning.bound import Expression, Field, call, when
+from olapkit.planning.names import Cube
+from olapkit.planning.plan import Scan
+from olapkit.planning.scans import Rows
+from olapkit.planning.terms import Part
+from olapkit.storage.engine import Connection
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+
+class Session(NamedTuple):
+    """One attempt at a query. `share` makes an Arrow table readable in it, and returns its name."""
+
+    connection: Connection
+    share: Callable[[pa.Table], str]
+    wide: bool = False
+
+
+class Source(Protocol):
+    """Serves scans. Of those that can, the router takes the one with the least `cost`."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def cost(self) -> float: ...
+
+    def why_not(self, scan: Scan) -> str | None:
+        """Say why it cannot give the exact answer, or None if it can."""
+
+    def rows(self, scan: Scan, session: Session) -> Rows: ...
+
+    def checks(self) -> list[Scan]:
+        """Scans that between them read all that it stores, for `verify`."""
+
+
+@dataclass(frozen=True)
+class Facts:
+    cube: Cube
+    cost: float = float("inf")
+
+    @property
+    def name(self) -> str:
+        return f"the facts of {self.cube.name} ({self.cube.stored(self.cube.name).rows:,} rows)"
+
+    def why_not(self, scan: Scan) -> None:
+        return None
+
+    def rows(self, scan: Scan, session: Session) -> Rows:
+        return scans.fact_rows(self.cube, scan, session.wide)
+
+    def checks(self) -> list[Scan]:
+        return []
+
+
+class CuboidTable:
+    """One cuboid of a store, read with SQL."""
+
+    def __init__(self, cube: Cube, store: Store, number: int) -> None:
+        self.cube, self.store, self.number = cube, store, number
+        self.cuboid = store.cuboids[number]
+        self.offers = store.offers(self.cuboid)
+        bits = sum(each.bits for each in store.bitmaps.values()) * self.cuboid.has_bitmaps
+        self.cost = self.cuboid.cells + bits / 1e9  # of two with equal cells, the one without
+
+    @property
+    def name(self) -> str:
+        return f"cuboid {self.store.title(self.cuboid)} of {self.cube.name} ({self.cuboid.cells:,} cells)"
+
+    def why_not(self, scan: Scan) -> str | None:
+        if not scan.needs <= self.offers:
+            fields = (f for each in (*scan.groups_by, *scan.conditions) for f in each.fields)
+            names = {self.cube.name_of(field) for field in fields if field.sql not in self.offers}
+            return f"lacks {', '.join(sorted(names))}"
+        for value in (*scan.groups_by, *scan.conditions):
+            if value.is_volatile:
+                return f"{value!r} may differ from one fact to the next"
+        for part in scan.parts:
+            if self.form_of(part) is None:
+                return self._why_not_part(part)
+        return None
+
+    def form_of(self, part: Part) -> str | None:
+        """How the cuboid gives a part.
+
+        It is `stored`; or stored for all facts and `filtered` here by levels; or, where repeats do
+        not matter, `derived` from the levels themselves.
+        """
+        if self._stores(part):
+            return "stored"
+        if part.is_volatile or (part.condition and not part.condition.needs <= self.offers):
+            return None
+        if part.condition and self._stores(part.unfiltered):
+            return "filtered"
+        of_levels = part.argument is not None and part.argument.needs <= self.offers
+        return "derived" if of_levels and part.kind in ("min", "max", "distinct") else None
+
+    def _stores(self, part: Part) -> bool:
+        if part.kind == "distinct":
+            return self.cuboid.has_bitmaps and part.key in self.store.bitmaps
+        return part.key in self.store.columns
+
+    def _why_not_part(self, part: Part) -> str:
+        if part.kind == "other":
+            return f"{part.argument} cannot be merged from cells"
+        if part.kind == "distinct":
+            # Someone who shops in May and June sits in both cells.
+            return f"has no bitmaps of {part.argument}, and distinct counts cannot be added"
+        return f"does not store {part.key}"
+
+    def rows(self, scan: Scan, session: Session) -> Rows:
+        return _CuboidRows(self, scan)
+
+    def checks(self) -> list[Scan]:
+        from olapkit.cuboids.design import Design
+
+        design = self.cube.model.remember(
+            ("design", self.cube.name), lambda: Design.bind(self.cube, self.store)
+        )
+        assert design is not None
+        keys = dict.fromkeys(each for at in self.cuboid.axes for each in design.columns[at])
+        return [Scan(self.cube.name, tuple(keys), (), [p for p in design.parts if self._stores(p)])]
+
+
+class _CuboidRows:
+    def __init__(self, source: CuboidTable, scan: Scan) -> None:
+        self.source, self.store, self.scan = source, source.store, scan
+        self._query = star.select([], self.store.table("cells", "cells"))
+        self._joined: set[int] = set()
+
+    def select(self) -> exp.Select:
+        own = column("cuboid", "cells").eq(self.source.number)
+        return star.restrict(
+            self._query, [own, *(c.tree(self._place) for c in self.scan.conditions)]
+        )
+
+    def value(self, expression: Expression) -> exp.Expr:
+        return expression.tree(self._place)
+
+    def _place(self, field: Field) -> exp.Expr:
+        """A field's column among the members of an axis, which is joined when first needed."""
+        axes = self.source.cuboid.axes
+        axis = next(at for at in axes if field.sql in self.store.axes[at].fields)
+        name = self.store.axes[axis].name
+        if axis not in self._joined:
+            self._joined.add(axis)
+            code = column("code", name).eq(column(f"a{axes.index(axis)}", "cells"))
+            star.join(self._query, coding.members(self.store, axis, name), [code])
+        return column(self.store.fields[field.sql], name)
+
+    def aggregate(self, part: Part) -> exp.Expr:
+        form = self.source.form_of(part)
+        condition = part.condition if form != "stored" else None
+        if form == "derived":
+            return scans.compute(
+                part, *(each and self.value(each) for each in (part.argument, condition))
+            )
+
+        def stored(each: Part) -> exp.Expr:
+            value = column(self.store.columns[each.key], "cells")
+            return when(self.value(condition), value) if condition else value
+
+        whole = part.unfiltered if condition else part
+        if part.kind == "distinct":
+            return exp.cast(call("BIT_COUNT", call("BIT_OR", stored(whole))), "bigint", copy=False)
+        return scans.merge(whole, stored)
+
+
+class Answered:
+    """Rows that are a scan's answer already: an Arrow table of `k0`, `k1`, ..., `v0`, `v1`, ...
+
+    The scan has no windows and no exclusion.
+    """
+
+    def __init__(self, scan: Scan, table: pa.Table, session: Session) -> None:
+        self.scan, self._name = scan, session.share(table)
+
+    def select(self) -> exp.Select:
+        return star.select([], layout.table(self._name))
+
+    def value(self, expression: Expression) -> exp.Expr:
+        return column(f"k{self.scan.keys.index(expression)}")
+
+    def aggregate(self, part: Part) -> exp.Expr:
+        value = call("ANY_VALUE", column(f"v{self.scan.parts.index(part)}"))
+        return exp.cast(value, exp.DataType.build(part.type, dialect="duckdb"), copy=False)

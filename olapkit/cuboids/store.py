@@ -1,0 +1,125 @@
+"""What is stored to speed up one fact, as the catalog records it.
+
+Two tables hold it all, because each table takes at least a block of the file. `members` numbers
+the members of each axis: (axis, code, f0, f1, ...). `cells` has the cells of every cuboid:
+(cuboid, a0, a1, ..., p0, p1, ...), which are the codes of its axes in order, and its parts. A load
+appends cells, so one cell may stand in several rows, which merge like any others.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+from sqlglot import exp
+
+from olapkit.layout import tables as layout
+from olapkit.schema.model import Materialization
+
+
+class Axis(NamedTuple):
+    """The `size` members of a level. It has these `fields`: its own, and those of levels above."""
+
+    name: str
+    fields: tuple[str, ...]
+    size: int = 0
+
+
+class Cuboid(NamedTuple):
+    """`axes` are positions in the store's. Of its `cells`, loads have `added` so many."""
+
+    axes: tuple[int, ...]
+    has_bitmaps: bool = False
+    cells: int = 0
+    added: int = 0
+
+
+class Bitmap(NamedTuple):
+    """A distinct count's values are the members of `axis`, each with one of `bits` bits."""
+
+    axis: int
+    bits: int
+
+
+@dataclass(frozen=True)
+class Store:
+    """A fact's cuboids.
+
+    `rows` is the fact's size when they were chosen, and `gain` what was expected of them. `types`
+    are those of the fields and parts. `extra` is for strategies that store other things.
+    """
+
+    fact: str
+    settings: Materialization
+    rows: int = 0
+    axes: tuple[Axis, ...] = ()
+    parts: tuple[str, ...] = ()
+    bitmaps: Mapping[str, Bitmap] = field(default_factory=dict)
+    cuboids: tuple[Cuboid, ...] = ()
+    types: tuple[str, ...] = ()
+    bytes: int = 0
+    gain: float = 1.0
+    extra: Mapping[str, Any] = field(default_factory=dict)
+
+    @cached_property
+    def fields(self) -> dict[str, str]:
+        """The column of `members` for each field."""
+        distinct = dict.fromkeys(sql for axis in self.axes for sql in axis.fields)
+        return {sql: f"f{at}" for at, sql in enumerate(distinct)}
+
+    @cached_property
+    def columns(self) -> dict[str, str]:
+        """The column of `cells` for each part."""
+        return {key: f"p{at}" for at, key in enumerate(self.parts)}
+
+    @cached_property
+    def slots(self) -> int:
+        """How many columns of codes `cells` has."""
+        return max((len(cuboid.axes) for cuboid in self.cuboids), default=0)
+
+    def table(self, name: str, alias: str | None = None) -> exp.Table:
+        return layout.table(table_prefix(self.fact) + name, alias, internal=True)
+
+    def table_sql(self, name: str) -> str:
+        return f"{layout.INTERNAL}.{layout.quote(table_prefix(self.fact) + name)}"
+
+    def offers(self, cuboid: Cuboid) -> frozenset[str]:
+        """The fields that a cuboid can group and filter by."""
+        return frozenset(sql for at in cuboid.axes for sql in self.axes[at].fields)
+
+    def title(self, cuboid: Cuboid) -> str:
+        names = ", ".join(self.axes[at].name for at in cuboid.axes)
+        return f"({names or 'all'})" + (" with bitmaps" if cuboid.has_bitmaps else "")
+
+    def sizes(self) -> list[int]:
+        """Each cuboid's share of the bytes."""
+        plain = 2 * (len(self.parts) - len(self.bitmaps))
+        bits = sum(each.bits for each in self.bitmaps.values())
+        weights = [
+            c.cells * (len(c.axes) + plain + c.has_bitmaps * bits // 8) for c in self.cuboids
+        ]
+        total = sum(weights) or 1
+        return [self.bytes * weight // total for weight in weights]
+
+    def to_plain(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_plain(cls, plain: Mapping[str, Any]) -> Self:
+        settings = {k: tuple(v) if isinstance(v, list) else v for k, v in plain["settings"].items()}
+        typed = {
+            "settings": Materialization(**settings),
+            "axes": tuple(Axis(name, tuple(fields), size) for name, fields, size in plain["axes"]),
+            "parts": tuple(plain["parts"]),
+            "types": tuple(plain["types"]),
+            "bitmaps": {key: Bitmap(*each) for key, each in plain["bitmaps"].items()},
+            "cuboids": tuple(Cuboid(tuple(axes), *rest) for axes, *rest in plain["cuboids"]),
+        }
+        return cls(**{**plain, **typed})
+
+
+def table_prefix(fact: str) -> str:
+    """How the name of each table that speeds up `fact` begins."""
+    return f"cuboids__{fact}__"

@@ -1,0 +1,80 @@
+"""A bounded log of the shapes of queries: their levels and measures, never a member."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections import Counter
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from olapkit.errors import OlapError
+from olapkit.planning.bound import BoundLevel
+from olapkit.planning.names import Cube
+from olapkit.planning.plan import Scan
+
+MAX_SHAPES = 500
+
+
+class Use(NamedTuple):
+    """So many queries needed these levels, and perhaps a distinct count."""
+
+    levels: tuple[BoundLevel, ...]
+    distinct: bool
+    times: int
+
+
+class UsageLog:
+    """Counts in memory, and adds the counts to the file at `path` when flushed."""
+
+    def __init__(self, path: Path | None) -> None:
+        self.path = path
+        self._counts: Counter[str] = Counter()
+
+    def record(self, cube: Cube, scan: Scan, measures: tuple[str, ...]) -> None:
+        """Note a scan, made for a query that named these declared measures."""
+        if self.path is None:
+            return
+        distinct = any(part.kind == "distinct" for part in scan.parts)
+
+        def shape() -> str:
+            fields = {f.sql: f for each in (*scan.groups_by, *scan.conditions) for f in each.fields}
+            levels = sorted({cube.name_of(field) for field in fields.values()})
+            return json.dumps([cube.name, levels, sorted(measures), distinct])
+
+        self._counts[
+            cube.model.remember(("use", cube.name, scan.needs, measures, distinct), shape)
+        ] += 1
+        if len(self._counts) > MAX_SHAPES:
+            self.flush()
+
+    def flush(self) -> None:
+        """Write the counts. The log is only a hint, so a folder that is read-only loses it."""
+        counts, self._counts = self._counts, Counter()
+        if self.path is None or not counts:
+            return
+        # Among shapes that are as common, the newer ones come first, and so stay.
+        kept = dict((counts + self._read()).most_common(MAX_SHAPES))
+        draft = self.path.with_name(f"{self.path.name}.{os.urandom(4).hex()}")
+        with suppress(OSError):
+            draft.write_text("".join(f"{count} {shape}\n" for shape, count in kept.items()))
+            draft.replace(self.path)
+
+    def uses(self, cube: Cube) -> list[Use]:
+        """The logged queries that `cube` could still be asked."""
+        found = []
+        for shape, count in (self._counts + self._read()).items():
+            with suppress(OlapError, ValueError, TypeError):
+                fact, names, _, distinct = json.loads(shape)
+                levels = tuple(cube.level(name) for name in names) if fact == cube.name else None
+                if levels and not any(e.table in cube.many or cube.lacks(e.label) for e in levels):
+                    found.append(Use(levels, distinct, count))
+        return found
+
+    def _read(self) -> Counter[str]:
+        with suppress(OSError, ValueError):
+            lines = self.path.read_text().splitlines() if self.path else []
+            pairs = (line.split(" ", 1) for line in lines)
+            return Counter({shape: int(count) for count, shape in pairs})
+        return Counter()

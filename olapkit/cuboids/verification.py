@@ -1,0 +1,48 @@
+"""Compares what a source stores with the facts."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from olapkit.cuboids.sources import Session, Source
+from olapkit.planning.names import Cube
+from olapkit.planning.plan import Scan
+from olapkit.planning.scans import FactRows, scan_sql
+from olapkit.schema.expressions import to_sql
+
+TOLERANCE = 1e-9
+"""Floats may differ by this share of the largest in their column."""
+
+
+class Verdict(NamedTuple):
+    cube: str
+    source: str
+    cells: int
+    wrong: int
+
+
+def verify(cube: Cube, source: Source, session: Session) -> Verdict:
+    """Count a source's cells, and those that are missing, extra or unequal."""
+    counts = [_compare(cube, source, scan, session) for scan in source.checks()]
+    return Verdict(cube.name, source.name, sum(n for n, _ in counts), sum(n for _, n in counts))
+
+
+def _compare(cube: Cube, source: Source, scan: Scan, session: Session) -> tuple[int, int]:
+    stored = to_sql(scan_sql(scan, source.rows(scan, session)))
+    actual = to_sql(scan_sql(scan, FactRows(cube, scan, session.wide)))
+    keys = " AND ".join(f"s.k{at} IS NOT DISTINCT FROM f.k{at}" for at in range(len(scan.keys)))
+    equal = []
+    for at, part in enumerate(scan.parts):
+        ours = f"coalesce(s.v{at}, 0)" if part.kind in ("count", "distinct") else f"s.v{at}"
+        test = f"{ours} IS NOT DISTINCT FROM f.v{at}"
+        if part.type in ("DOUBLE", "FLOAT"):
+            largest = f"(SELECT max(abs(v{at})) FILTER (WHERE isfinite(v{at})) FROM _f)"
+            test += f" OR coalesce(abs(s.v{at} - f.v{at}) <= {TOLERANCE} * greatest({largest}, 1), false)"
+        equal.append(f"({test})")
+    result = session.connection.execute(
+        f"""WITH _s AS ({stored}), _f AS ({actual})
+            SELECT count(*), count(*) FILTER (WHERE NOT ({" AND ".join(equal)}))
+            FROM _s s FULL JOIN _f f ON {keys or "true"}"""
+    )
+    cells, wrong = result.fetchall()[0]
+    return cells, wrong
