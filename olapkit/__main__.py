@@ -1,0 +1,3 @@
+from olapkit.cli import main
+
+main()

@@ -1,0 +1,246 @@
+"""Queries: immutable, lazy questions to a cube."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import UTC, date, datetime
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+from sqlglot import exp
+
+from olapkit.api.answering import Answer, shape_of, tell
+from olapkit.api.results import Result
+from olapkit.api.rows import Rows, whole_number
+from olapkit.api.state import Attempt
+from olapkit.errors import OlapError
+from olapkit.output import Shape
+from olapkit.planning import navigation
+from olapkit.planning.names import Cube
+from olapkit.planning.planner import plan
+from olapkit.planning.request import Grouping, Named, Request, Selection
+
+if TYPE_CHECKING:
+    from olapkit.api.iceberg import Iceberg
+    from olapkit.api.warehouse import Warehouse
+
+
+class Query(Result):
+    """A question to a cube. Each operation returns a new query, and none reads the facts.
+
+    The result has the levels under their full names, then the measures. Without measures it has
+    all of the cube's that its levels allow.
+    """
+
+    __slots__ = ("request", "uses_cuboids")
+
+    def __init__(self, warehouse: Warehouse, request: Request, uses_cuboids: bool = True) -> None:
+        self.warehouse, self.request, self.uses_cuboids = warehouse, request, uses_cuboids
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Query) and self._identity() == other._identity()
+
+    def __hash__(self) -> int:
+        return hash(self._identity())
+
+    def _identity(self) -> tuple[Warehouse, Request, bool]:
+        return self.warehouse, self.request, self.uses_cuboids
+
+    def _with(self, request: Request) -> Query:
+        return Query(self.warehouse, request, self.uses_cuboids)
+
+    def _but(self, **changes: Any) -> Query:
+        return self._with(self.request._replace(**changes))
+
+    def _cube(self) -> Cube:
+        return self.warehouse.state().model.cube(self.request.cube)
+
+    def measures(self, /, *names: str, **definitions: str) -> Query:
+        """Add measures: by name, as `cube.name`, or as new ones such as `aov="revenue / count(*)"`."""
+        added = (*map(Named.parse, _texts(names)), *(Named(*each) for each in definitions.items()))
+        return self._but(measures=tuple(dict.fromkeys((*self.request.measures, *added))))
+
+    def drill_across(self, cube: str, *measures: str) -> Query:
+        """Add another cube's measures, or all of them, matched on the levels that both have."""
+        other = self.warehouse.state().model.cube(cube)
+        own = self if self.request.measures else self.measures(*self.shape.measures)
+        return own.measures(*(f"{other.name}.{name}" for name in measures or other.fact.measures))
+
+    def by(self, /, *levels: str, **expressions: str) -> Query:
+        """Group by levels, each with its ancestors, or by the values of named expressions."""
+        return self._but(by=(*self.request.by, *_groupings(levels, expressions)))
+
+    def pivot(self, /, *levels: str, **expressions: str) -> Query:
+        """Put levels across the columns. `to_arrow()` still has one row for each cell."""
+        return self._with(
+            navigation.pivot(self._cube(), self.request, _groupings(levels, expressions))
+        )
+
+    def roll_up(self, dimension: str) -> Query:
+        """Replace a dimension's finest level by the one above it, or drop its top level."""
+        return self._with(navigation.roll_up(self._cube(), self.request, dimension))
+
+    def drill_down(self, dimension: str) -> Query:
+        """Replace a dimension's finest level by the one below it, or add its top level."""
+        return self._with(navigation.drill_down(self._cube(), self.request, dimension))
+
+    def children(self, level: str, member: Any = None) -> Query:
+        """Group by the children of a tree's member, or by its roots, each with its subtree."""
+        return self._with(navigation.children(self._cube(), self.request, level, member))
+
+    def slice(self, level: str, member: Any) -> Query:
+        """Keep the facts of one member: a value, a path as a tuple, or None for the unknown."""
+        if isinstance(member, list | set | frozenset):
+            fix = "use dice for several, or a tuple for a path."
+            raise OlapError("bad-member", f"A slice of '{level}' takes one member.", fix)
+        return self._but(selections=(*self.request.selections, Selection(level, (member,))))
+
+    def dice(self, members: Mapping[str, Iterable[Any]]) -> Query:
+        """Keep the facts that have, in each level, one of the listed members."""
+        added = (Selection(level, _members(listed)) for level, listed in members.items())
+        return self._but(selections=(*self.request.selections, *added))
+
+    def where(self, *conditions: str) -> Query:
+        """Keep the facts that meet SQL conditions on levels and columns."""
+        return self._but(where=(*self.request.where, *_texts(conditions)))
+
+    def as_of(self, day: date | str) -> Query:
+        """Set the day that `in_last`, `in_current` and `so_far` count from. It is today in UTC."""
+        try:
+            return self._but(as_of=datetime.fromisoformat(str(day)).date())
+        except ValueError:
+            raise OlapError(
+                "bad-value", f"'{day}' is not a date.", "write it as 2025-01-31."
+            ) from None
+
+    def having(self, *conditions: str) -> Query:
+        """Hide the cells that fail SQL conditions on measures. Totals stay as they are."""
+        return self._but(having=(*self.request.having, *_texts(conditions)))
+
+    def order_by(self, *items: str) -> Query:
+        """Sort by levels and measures, as in `"revenue desc"`, in place of any earlier order."""
+        return self._but(order=_texts(items))
+
+    def limit(self, count: int) -> Query:
+        """Keep the first rows. Totals do not count, and a pivot's row counts once."""
+        return self._but(limit=whole_number(count, "limit"))
+
+    def top(self, count: int, *, other: bool = False) -> Query:
+        """Keep the best members of the last level by the first measure, within the levels before.
+
+        `other` adds a row for the rest, computed from their facts.
+        """
+        return self._but(top=whole_number(count, "top"), other=other)
+
+    def totals(self, shown: bool = True) -> Query:
+        """Add subtotals and the grand total, and a `_grouping` column that marks them."""
+        return self._but(totals=shown, sets=None)
+
+    def grouping_sets(self, sets: Iterable[Sequence[int]]) -> Query:
+        """Compute these groupings, each given as positions among the `by` levels."""
+        chosen = tuple(tuple(each) for each in sets)
+        if not chosen or any(
+            at not in range(len(self.request.by)) for each in chosen for at in each
+        ):
+            fix = "list positions among the levels given to 'by', from 0."
+            raise OlapError("bad-value", f"{chosen} are no grouping sets of this query.", fix)
+        return self._but(sets=chosen, totals=False)
+
+    def with_empty(self) -> Query:
+        """List members and periods that have no facts too."""
+        return self._but(empty=True)
+
+    def without_cuboids(self) -> Query:
+        """Answer from the facts."""
+        return Query(self.warehouse, self.request, False)
+
+    def filter_only(self) -> Query:
+        """A query of the same facts, with no levels or measures."""
+        old = self.request
+        return self._with(
+            Request(old.cube, selections=old.selections, where=old.where, as_of=old.as_of)
+        )
+
+    def drill_through(self, /, *columns: str, **expressions: str) -> Rows:
+        """The fact rows under the filter, with chosen levels, columns and named expressions.
+
+        `_row` is a row's lasting id. Without a choice: the query's levels and the fact's columns.
+        """
+        chosen = (
+            *map(Named.parse, _texts(columns)),
+            *(Named(*each) for each in expressions.items()),
+        )
+        return Rows(self.warehouse, self.request, chosen, self.request.limit)
+
+    def iceberg(self, min_support: int = 1, algorithm: str = "auto") -> Iceberg:
+        """Every cell, at every combination of the levels, that has at least `min_support` facts."""
+        from olapkit.api.iceberg import Iceberg
+
+        return Iceberg(self, min_support, algorithm)
+
+    @property
+    def shape(self) -> Shape:
+        state = self.warehouse.state()
+        return shape_of(state, self.request, plan(state.model, self.request))
+
+    def to_arrow(self) -> pa.Table:
+        state = self.warehouse.state()
+        today = datetime.now(UTC).date() if self.request.where else None
+        key = repr((self.request, today)) if self.uses_cuboids else ""
+        if cached := state.results.get(key):
+            tell(cached[1])
+            return cached[0]
+        answer = Answer(self.warehouse, state, self.request, self.uses_cuboids)
+        answer.begin()
+        table = answer.from_arrays()
+        if table is None:
+            table = state.table(answer.select)
+        if key and not answer.plan.is_volatile:
+            state.results.put(key, table, answer.plan.notes)
+        return table
+
+    def to_reader(self, *, spread: bool = False) -> pa.RecordBatchReader:
+        answer = self._answer()
+        answer.begin()
+        table = None if spread and self.request.pivot else answer.from_arrays()
+        return (
+            answer.state.stream(answer.select, spread=spread)
+            if table is None
+            else table.to_reader()
+        )
+
+    def as_table(self, attempt: Attempt) -> exp.Query:
+        answer = Answer(self.warehouse, attempt.state, self.request, self.uses_cuboids)
+        answer.begin()
+        return answer.select(attempt)
+
+    def to_sql(self) -> str:
+        """The SQL, which any DuckDB client can run on this state of the warehouse's file."""
+        return self._answer().sql()
+
+    def explain(self) -> str:
+        """The source of each aggregation, why the others were not chosen, and the SQL."""
+        return self._answer().explain()
+
+    def _answer(self) -> Answer:
+        return Answer(self.warehouse, self.warehouse.state(), self.request, self.uses_cuboids)
+
+
+def _texts(values: Sequence[str]) -> tuple[str, ...]:
+    for value in values:
+        if not isinstance(value, str):
+            fix = "pass each name or expression as a string of its own."
+            raise OlapError("bad-value", f"{value!r} is not a name or SQL text.", fix)
+    return tuple(values)
+
+
+def _groupings(levels: Sequence[str], expressions: Mapping[str, str]) -> tuple[Grouping, ...]:
+    parsed = (Named.parse(text) if "=" in text or "(" in text else text for text in _texts(levels))
+    return (*parsed, *(Named(*each) for each in expressions.items()))
+
+
+def _members(listed: Any) -> tuple[Any, ...]:
+    if isinstance(listed, str) or not isinstance(listed, Iterable):
+        return (listed,)
+    members = sorted(listed, key=repr) if isinstance(listed, set | frozenset) else listed
+    return tuple([tuple(each) if isinstance(each, list) else each for each in members])

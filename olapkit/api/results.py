@@ -1,0 +1,122 @@
+"""What every lazy result can do: convert, stream, write and show itself."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+from sqlglot import exp
+
+from olapkit import output
+from olapkit.api.state import Attempt
+from olapkit.errors import OlapError, require
+from olapkit.output import Shape
+
+if TYPE_CHECKING:
+    from olapkit.api.warehouse import Warehouse
+
+_SHOWN_CELLS = 100_000
+
+
+class Result(ABC):
+    """Rows that are computed each time they are asked for, from the data as it is then."""
+
+    __slots__ = ("warehouse",)
+
+    def __init__(self, warehouse: Warehouse) -> None:
+        self.warehouse = warehouse
+
+    @property
+    def shape(self) -> Shape:
+        """Which columns are levels and measures, and how numbers are formatted."""
+        return Shape()
+
+    @abstractmethod
+    def to_reader(self, *, spread: bool = False) -> pa.RecordBatchReader:
+        """The rows in batches. With `spread`, `_column` says where each cell of a pivot goes."""
+
+    def to_arrow(self) -> pa.Table:
+        """All rows, with one row for each cell."""
+        return self.to_reader().read_all()
+
+    def to_pandas(self) -> Any:
+        """A pandas data frame. Decimals stay exact, and integers stay so beside NULLs."""
+        pandas = require("pandas", "pandas")
+        table = self.to_arrow()
+        gaps = any(pa.types.is_integer(each.type) and each.null_count for each in table.columns)
+        return table.to_pandas(types_mapper={pa.int64(): pandas.Int64Dtype()}.get if gaps else None)
+
+    def to_polars(self) -> Any:
+        return require("polars", "polars").from_arrow(self.to_arrow())
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return self.to_reader().__arrow_c_stream__(requested_schema)
+
+    def write(self, path: str | Path | None = None, format: str | None = None) -> None:
+        """Stream to a file, in the format of its suffix, or to standard output."""
+        target = Path(path) if path else None
+        format = output.choose_format(format, target)
+        with self.warehouse.snapshot():
+            output.write(self.to_reader(spread=output.spreads(format)), self.shape, format, target)
+
+    def plot(self, kind: str | None = None, title: str = "") -> Any:
+        """A Plotly figure that fits the result's shape."""
+        from olapkit.output import charts
+
+        with self.warehouse.snapshot():
+            return charts.chart(self.to_reader(spread=True).read_all(), self.shape, kind, title)
+
+    def as_table(self, attempt: Attempt) -> exp.Query:
+        """A SELECT of these rows, to stand inside another. This one hands them to the engine."""
+        return exp.select("*").from_(
+            exp.table_(attempt.session.share(self.to_arrow()), quoted=True)
+        )
+
+    def _first_rows(self) -> tuple[pa.Table, Shape]:
+        with self.warehouse.snapshot():
+            reader, shape = self.to_reader(spread=True), self.shape
+        batches, count = [], 0
+        for batch in reader:
+            batches.append(batch)
+            if (count := count + batch.num_rows) > (_SHOWN_CELLS if shape.columns else 1000):
+                break
+        return pa.Table.from_batches(batches, reader.schema), shape
+
+    def __str__(self) -> str:
+        return output.to_text(*self._first_rows())
+
+    def __repr__(self) -> str:
+        try:
+            return str(self)
+        except OlapError as error:
+            return str(error)
+
+    def _repr_html_(self) -> str | None:
+        try:
+            return output.to_html(*self._first_rows())
+        except OlapError:
+            return None  # a notebook then shows the text, which is the error
+
+
+class SqlResult(Result):
+    """A result that is one SELECT."""
+
+    __slots__ = ()
+    parameters: Any = None
+
+    @abstractmethod
+    def as_table(self, attempt: Attempt) -> exp.Query: ...
+
+    def to_reader(self, *, spread: bool = False) -> pa.RecordBatchReader:
+        with self.warehouse.snapshot():
+            return self.warehouse.state().stream(self.as_table, self.parameters, spread=spread)
+
+    def to_arrow(self) -> pa.Table:
+        with self.warehouse.snapshot():
+            return self.warehouse.state().table(self.as_table, self.parameters)
+
+    def to_sql(self) -> str:
+        """The SQL, which any DuckDB client can run on the warehouse's file."""
+        return self.warehouse.state().sql(self.as_table, pretty=True)

@@ -1,0 +1,56 @@
+"""The fact rows behind a query."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from sqlglot import exp
+
+from olapkit.api.results import SqlResult
+from olapkit.api.state import Attempt
+from olapkit.errors import OlapError
+from olapkit.planning.request import Named, Request
+from olapkit.planning.rows import rows_sql
+
+if TYPE_CHECKING:
+    from olapkit.api.warehouse import Warehouse
+
+
+class Rows(SqlResult):
+    """Facts, in the order in which they were loaded."""
+
+    __slots__ = ("_columns", "_limit", "_ordered", "request")
+
+    def __init__(
+        self,
+        warehouse: Warehouse,
+        request: Request,
+        columns: tuple[Named, ...],
+        limit: int | None = None,
+        ordered: bool = True,
+    ) -> None:
+        super().__init__(warehouse)
+        self.request, self._columns, self._limit, self._ordered = request, columns, limit, ordered
+
+    def limit(self, count: int) -> Rows:
+        """Keep the first `count` rows."""
+        return Rows(
+            self.warehouse, self.request, self._columns, whole_number(count, "limit"), self._ordered
+        )
+
+    def unordered(self) -> Rows:
+        """The same rows in any order, which saves a sort."""
+        return Rows(self.warehouse, self.request, self._columns, self._limit, False)
+
+    def as_table(self, attempt: Attempt) -> exp.Query:
+        cube = attempt.state.model.cube(self.request.cube)
+        query = rows_sql(cube, self.request, self._columns, ordered=self._ordered)
+        return query if self._limit is None else query.limit(self._limit, copy=False)
+
+
+def whole_number(value: int, name: str) -> int:
+    if isinstance(value, bool) or not hasattr(value, "__index__") or not 0 <= value < 2**62:
+        raise OlapError(
+            "bad-value", f"'{name}' cannot be {value!r}.", "give a whole number, 0 or more."
+        )
+    return int(value)

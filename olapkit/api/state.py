@@ -1,0 +1,136 @@
+"""One state of a warehouse's data, and running SQL on it."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+import pyarrow as pa
+from sqlglot import exp
+
+from olapkit.api.cache import ResultCache
+from olapkit.cuboids.router import Router
+from olapkit.cuboids.sources import Session
+from olapkit.errors import OlapError
+from olapkit.planning.names import Model
+from olapkit.schema.expressions import DUCKDB
+from olapkit.storage.database import Snapshot
+from olapkit.storage.engine import Connection, explained
+from olapkit.storage.inspector import EngineInspector
+
+if TYPE_CHECKING:
+    from olapkit.cuboids.arrays import Arrays
+
+T = TypeVar("T")
+BATCH = 65_536
+
+_shared_names = itertools.count()
+
+
+class Attempt(NamedTuple):
+    """What SQL is written for. Integer results have 64 bits if it is `narrow`."""
+
+    state: State
+    session: Session
+    narrow: bool = True
+    spread: bool = False
+
+
+Writer = Callable[[Attempt], exp.Query]
+
+
+class State:
+    """Everything here is for this state alone, so nothing in it can go stale."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self.snapshot, catalog = snapshot, snapshot.catalog
+        inspector = EngineInspector(lambda: snapshot.connection)
+        self.model = Model(catalog.schema, catalog.tables, inspector)
+        self.router = Router(self.model, catalog.cuboids)
+        self.results = ResultCache()
+        self.arrays: Arrays | None = None
+
+    def sql(self, write: Writer, *, pretty: bool = False) -> str:
+        with _session(self.snapshot.connection, False) as session:
+            return DUCKDB.generate(write(Attempt(self, session)), copy=False, pretty=pretty)
+
+    def table(self, write: Writer, parameters: Any = None) -> pa.Table:
+        def fetch(attempt: Attempt) -> pa.Table:
+            return _execute(attempt, write, parameters).to_arrow_table()
+
+        return self.attempt(fetch)
+
+    def stream(
+        self, write: Writer, parameters: Any = None, *, spread: bool = False
+    ) -> pa.RecordBatchReader:
+        """A result in batches, on a connection of its own, which lasts as long as the reader."""
+        connection = self.snapshot.cursor()
+
+        def start(attempt: Attempt) -> pa.RecordBatchReader:
+            reader = _execute(attempt._replace(spread=spread), write, parameters).to_arrow_reader(
+                BATCH
+            )
+            first = list(itertools.islice(_batches(reader, connection), 1))
+            return pa.RecordBatchReader.from_batches(
+                reader.schema, itertools.chain(first, _batches(reader, connection))
+            )
+
+        return self.attempt(start, connection)
+
+    def attempt(self, work: Callable[[Attempt], T], connection: Connection | None = None) -> T:
+        """Do `work` in 64-bit arithmetic, which is faster, and in 128 bits if that overflows."""
+        for wide, narrow in ((False, True), (True, True), (True, False)):
+            try:
+                with (
+                    explained(),
+                    _session(
+                        connection or self.snapshot.connection, wide, keep=bool(connection)
+                    ) as session,
+                ):
+                    return work(Attempt(self, session, narrow))
+            except OlapError as error:
+                if error.code != "overflow" or not narrow:
+                    raise
+        raise AssertionError
+
+
+def _execute(attempt: Attempt, write: Writer, parameters: Any) -> Connection:
+    return attempt.session.connection.execute(
+        DUCKDB.generate(write(attempt), copy=False), parameters
+    )
+
+
+def _batches(reader: pa.RecordBatchReader, connection: Connection) -> Iterator[pa.RecordBatch]:
+    """The engine's errors reach a stream as plain OSErrors. `connection` must outlive it."""
+    while connection:
+        try:
+            yield reader.read_next_batch()
+        except StopIteration:
+            return
+        except (OSError, pa.ArrowException) as error:
+            cause = str(error).split("\n\n")[0]
+            code = (
+                "overflow"
+                if "overflow" in cause.lower() or "out of range" in cause.lower()
+                else "bad-sql"
+            )
+            raise OlapError(code, cause, "check the names, types and values.") from error
+
+
+@contextmanager
+def _session(connection: Connection, wide: bool, *, keep: bool = False) -> Iterator[Session]:
+    """Shared tables go when the block ends or, with `keep`, when the connection does."""
+    shared: list[str] = []
+
+    def share(table: pa.Table) -> str:
+        shared.append(f"_shared{next(_shared_names)}")
+        connection.register(shared[-1], table)
+        return shared[-1]
+
+    try:
+        yield Session(connection, share, wide)
+    finally:
+        for name in () if keep else shared:
+            connection.unregister(name)

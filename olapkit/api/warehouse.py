@@ -1,0 +1,251 @@
+"""Opening, building and changing a warehouse."""
+
+from __future__ import annotations
+
+import os
+import threading
+import weakref
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from datetime import date
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+from olapkit.api.query import Query
+from olapkit.api.state import State
+from olapkit.cuboids.usage import UsageLog
+from olapkit.errors import OlapError, Place
+from olapkit.planning.request import Request
+from olapkit.schema.model import Materialization, Schema
+from olapkit.storage.database import Database, MemoryDatabase
+from olapkit.storage.engine import Limits
+
+if TYPE_CHECKING:
+    from sqlglot import exp
+
+    from olapkit.api.description import Description, Materialized, Verification
+    from olapkit.api.select import Selected
+    from olapkit.cuboids.arrays import Arrays
+
+ARRAYS_AFTER = 10**9
+"""Arrays cost about a second to start, so only a process that goes on asking gets them."""
+
+
+class Warehouse:
+    """A warehouse. Each query reads its last committed state, and any thread may ask."""
+
+    def __init__(
+        self, database: Database, array_memory: str | None, log_usage: bool | None
+    ) -> None:
+        self._database = database
+        self._folder = None if isinstance(database, MemoryDatabase) else database.path.parent
+        if log_usage is None:
+            log_usage = os.environ.get("OLAPKIT_USAGE_LOG", "").lower() not in ("off", "0", "false")
+        self.usage = UsageLog(database.beside("usage") if log_usage and self._folder else None)
+        self._flush = weakref.finalize(self, self.usage.flush)
+        self._array_memory = array_memory or os.environ.get("OLAPKIT_ARRAY_MEMORY")
+        self._asked = ARRAYS_AFTER if array_memory else 0
+        self._state: State | None = None
+        self._pinned = threading.local()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<Warehouse {self._database.place}>"
+
+    def close(self) -> None:
+        """Let go of the file and of memory. A later query opens the file again."""
+        self.usage.flush()
+        self._state = None
+        self._database.close()
+
+    @property
+    def schema(self) -> Schema:
+        return self.state().model.schema
+
+    @property
+    def cubes(self) -> list[str]:
+        return list(self.schema.facts)
+
+    def cube(self, name: str | None = None) -> Query:
+        """A query over all of a cube, whose name may be left out where there is one."""
+        return Query(self, Request(self.state().model.cube(name).name))
+
+    def select(
+        self, statement: str | exp.Query, parameters: Any = None, /, **tables: Any
+    ) -> Selected:
+        """A SELECT, run in the engine, over queries, their fact rows, and Arrow tables."""
+        from olapkit.api.select import Selected
+
+        return Selected(self, statement, parameters, tables)
+
+    def sql(self, statement: str, parameters: Any = None) -> Any:
+        """A SELECT in which cubes are tables, levels are columns, and measures aggregate."""
+        from olapkit.api.statements import run
+
+        return run(self, statement, parameters)
+
+    @contextmanager
+    def snapshot(self) -> Iterator[Self]:
+        """Within the block, all of this thread's reads see one state, whatever loads land."""
+        outer = getattr(self._pinned, "state", None)
+        self._pinned.state = self.state()
+        try:
+            yield self
+        finally:
+            self._pinned.state = outer
+
+    def state(self) -> State:
+        """The state that a query reads now."""
+        state: State | None = getattr(self._pinned, "state", None)
+        if state is None:
+            snapshot, state = self._database.snapshot(), self._state
+            if state is None or state.snapshot is not snapshot:
+                state = self._state = State(snapshot)
+        return state
+
+    def arrays(self, state: State) -> Arrays | None:
+        """The state's arrays, if it has cuboids and this process has asked enough to gain."""
+        if state.arrays is None and state.snapshot.catalog.cuboids and self._array_memory != "0":
+            self._asked += 1
+            if self._asked > ARRAYS_AFTER:
+                from olapkit.cuboids.arrays import Arrays
+
+                state.arrays = Arrays(state.snapshot, state.router, self._array_memory)
+        return state.arrays
+
+    def load(
+        self, table: str, *sources: Any, mode: str | None = None, as_of: date | None = None
+    ) -> None:
+        """Add files or data frames to a fact or dimension: all of their rows, or none.
+
+        `mode` is `append` or `replace`, for content that could lose or double history. `as_of` is
+        the day on which new versions of a dimension's members begin.
+        """
+        from olapkit import loading
+        from olapkit.api.publishing import publish
+
+        with self._database.transaction() as draft:
+            assert draft.previous
+            change = loading.load(draft, table, sources, mode=mode, as_of=as_of)
+            publish(draft, draft.previous.schema, change, self._folder, self.usage)
+
+    def _build(self, schema: Schema, base: Path, **options: Any) -> Self:
+        from olapkit import loading
+        from olapkit.api.publishing import publish
+
+        with self._database.transaction(create=True) as draft:
+            change = loading.build(draft, schema, base, **options)
+            publish(draft, schema, change, self._folder, self.usage)
+        return self
+
+    def materialize(
+        self,
+        cube: str | None = None,
+        strategy: str = "partial",
+        *,
+        budget: str | float | None = None,
+        by: Sequence[str] = (),
+        measures: Sequence[str] = (),
+        min_support: int | None = None,
+    ) -> Materialized:
+        """Replace a cube's cuboids, which later loads keep up to date. No answer changes."""
+        from olapkit.api import publishing
+        from olapkit.api.description import Materialized
+
+        levels, names = (
+            (each,) if isinstance(each, str) else tuple(each) for each in (by, measures)
+        )
+        settings = Materialization(
+            strategy, None if budget is None else str(budget), levels, names, min_support
+        )
+        with self._database.transaction() as draft:
+            return Materialized(
+                publishing.materialize(draft, cube, settings, self._folder, self.usage)
+            )
+
+    def verify(self, cube: str | None = None) -> Verification:
+        """Compare every cuboid with the facts. The outcome is true if all agree."""
+        from olapkit.api.description import verify
+
+        return verify(self.state(), cube)
+
+    def describe(self, cube: str | None = None) -> Description:
+        """The cubes with their hierarchies, members, measures and cuboids."""
+        from olapkit.api.description import Description
+
+        return Description(self.state(), cube)
+
+    def mart(self, path: str | Path, cubes: Sequence[str] = (), **choices: Any) -> None:
+        """Write a warehouse of its own with just these cubes, `columns`, `slices` and `where`."""
+        from olapkit.api.marts import write_mart
+
+        write_mart(self, Path(path), cubes, **choices)
+
+
+def open(
+    path: str | Path,
+    *,
+    memory_limit: str | None = None,
+    threads: int | None = None,
+    array_memory: str | None = None,
+    log_usage: bool | None = None,
+) -> Warehouse:
+    """Open a warehouse's file. A schema file, or a lone data file, is built in memory.
+
+    `array_memory`, such as `500MB`, caps the arrays and starts them at once; `0` turns them off.
+    `log_usage` says whether the shapes of queries are noted, for `materialize`.
+    """
+    from olapkit.api.lone import schema_for
+
+    file, limits = _local(path), Limits(memory_limit, threads)
+    if schema := schema_for(file):
+        return Warehouse(MemoryDatabase(limits), array_memory, False)._build(schema, file.parent)
+    warehouse = Warehouse(Database(file, limits), array_memory, log_usage)
+    warehouse.state()
+    return warehouse
+
+
+def build(
+    schema: str | Path | Mapping[str, Any],
+    path: str | Path | None = None,
+    *,
+    mode: str | None = None,
+    drop: bool = False,
+    as_of: date | None = None,
+    memory_limit: str | None = None,
+    threads: int | None = None,
+) -> Warehouse:
+    """Create a warehouse from a schema, or bring it up to date. Without a path it is in memory.
+
+    The schema is a YAML file, a lone data file, or a dict whose paths start from the current
+    folder. `drop` lets a schema change lose stored data; for `mode` and `as_of` see `load`.
+    """
+    from olapkit.api.lone import schema_for
+    from olapkit.schema.document import from_plain
+    from olapkit.schema.parse import parse_schema, read_schema
+
+    if isinstance(schema, Mapping):
+        parsed, base = parse_schema(from_plain(dict(schema))), Path()
+    else:
+        parsed, base = schema_for(Path(schema)) or read_schema(Path(schema)), Path(schema).parent
+    limits = Limits(memory_limit, threads)
+    in_memory = path is None or str(path) == ":memory:"
+    database = MemoryDatabase(limits) if in_memory else Database(_local(path or ""), limits)
+    return Warehouse(database, None, None)._build(parsed, base, mode=mode, drop=drop, as_of=as_of)
+
+
+def _local(path: str | Path) -> Path:
+    scheme, separator, rest = str(path).partition("://")
+    if not separator:
+        return Path(path)
+    if scheme in ("duckdb", "olapkit"):
+        return Path(rest.removeprefix("/"))
+    cause = f"A warehouse is a DuckDB file; it cannot be kept in {scheme}."
+    raise OlapError(
+        "unknown-engine", cause, "name a file, and use this URL as a source.", Place(f"{scheme}://")
+    )

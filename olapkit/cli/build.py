@@ -1,0 +1,24 @@
+from datetime import date
+
+import click
+
+import olapkit
+from olapkit.cli import options
+
+
+@click.command("build")
+@click.argument("schema")
+@click.argument("db")
+@options.loading
+@click.option("--drop", is_flag=True, help="Let a change of the schema lose stored data.")
+def command(schema: str, db: str, mode: str | None, as_of: date | None, drop: bool) -> None:
+    """Create a warehouse from a schema, or bring it up to date.
+
+    It reads only what is new. If anything fails, the warehouse stays as it was.
+
+    \b
+    Example:
+      olapkit build schemas/galaxy.yaml retail.duckdb
+    """
+    with olapkit.build(schema, db, mode=mode, drop=drop, as_of=as_of) as warehouse:
+        click.echo(f"{db} is up to date. Its cubes: {', '.join(warehouse.cubes)}.", err=True)

@@ -1,0 +1,35 @@
+from pathlib import Path
+from typing import Any
+
+import click
+
+from olapkit.cli import options
+
+
+@click.command("query")
+@options.db_and_cube
+@options.query
+@click.option(
+    "--explain", is_flag=True, help="Show the source chosen, why not others, and the SQL."
+)
+@options.output
+def command(
+    db: str, cube: str | None, explain: bool, format: str | None, output: Path | None, **rest: Any
+) -> None:
+    """Roll up, drill down, slice, dice and pivot a cube.
+
+    DB is a warehouse, a schema file or a lone data file. Options that name a level or a measure
+    can be repeated.
+
+    \b
+    Examples:
+      olapkit query retail.duckdb sales -m revenue --by store.state --pivot date.year --totals
+      olapkit query retail.duckdb sales -m revenue -m returns.refunds --by product.family
+      olapkit query retail.duckdb sales -m "ytd(revenue)" --by date.month --slice date.year=2025
+      olapkit query orders.csv -m "total = sum(amount)" --by country --top 5 --other
+    """
+    query = options.build_query(options.open_once(db), cube, rest)
+    if explain:
+        click.echo(query.explain())
+    else:
+        query.write(output, format)

@@ -1,0 +1,20 @@
+import click
+
+from olapkit.cli import options
+from olapkit.errors import OlapError, Place
+
+
+@click.command("verify")
+@options.db_and_cube
+def command(db: str, cube: str | None) -> None:
+    """Compare every cuboid with the facts.
+
+    \b
+    Example:
+      olapkit verify retail.duckdb
+    """
+    outcome = options.open_once(db).verify(cube)
+    if not outcome:
+        fix = "run 'olapkit materialize' to compute them again."
+        raise OlapError("wrong-cuboid", str(outcome), fix, Place(db))
+    click.echo(outcome)
