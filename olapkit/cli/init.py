@@ -1,0 +1,52 @@
+from pathlib import Path
+
+import click
+
+from olapkit.errors import OlapError, Place
+
+
+@click.command("init")
+@click.argument("sources", nargs=-1, required=True, metavar="SOURCE...")
+@click.option(
+    "--set",
+    "settings",
+    multiple=True,
+    metavar="NAME=VALUE",
+    help="A reading setting for the files, such as dates=dmy or encoding=cp1252.",
+)
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Write a new file, with paths relative to it.",
+)
+def command(sources: tuple[str, ...], settings: tuple[str, ...], output: Path | None) -> None:
+    """Print a schema inferred from files, folders, SQLite files or database URLs.
+
+    It has keys, joins, facts, calendars, hierarchies and measures, and builds as it is.
+
+    \b
+    Examples:
+      olapkit init sample_data -o retail.yaml
+      olapkit init sales.xlsx --set dates=dmy
+      olapkit init 'postgresql://etl:${PASSWORD}@localhost/shop' > shop.yaml
+    """
+    from olapkit.loading.inference import infer_schema
+
+    if not all("=" in setting for setting in settings):
+        raise click.BadParameter("write NAME=VALUE, such as dates=dmy.", param_hint="--set")
+    chosen = dict(setting.split("=", 1) for setting in settings)
+    text = infer_schema(*sources, settings=chosen, folder=output and output.parent).encode()
+    if output is None:
+        click.echo(text, nl=False)
+        return
+    try:
+        with output.open("xb") as file:  # it may have been edited, so it is never replaced
+            file.write(text)
+    except OSError as error:
+        cause, fix = (
+            f"Cannot write this file: {error.strerror}.",
+            "name a new file in a folder that exists.",
+        )
+        raise OlapError("unwritable-file", cause, fix, Place(str(output))) from None
+    click.echo(f"Wrote {output}. Next: olapkit build {output} warehouse.duckdb", err=True)
