@@ -69,6 +69,9 @@ def _is_rewritten(work: Work, fact: Fact) -> bool:
     is_redefined = work.is_redefined(fact.name, "dimensions", "levels", "hierarchies")
     if is_redefined or fact.name in work.rewritten or _has_new_edges(work, fact.name):
         return True
+    dates = work.schema.calendar_roles(fact)
+    if dates and work.is_redefined(dates[0].dimension, "calendar"):
+        return True  # in another zone, a fact may meet other versions of its members
     for role in fact.roles.values():
         bridge = part_table(fact.name, role.name)
         if role.bridge and work.has_changed(bridge):

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from dataclasses import replace
+
 from olapkit.errors import OlapError, Place
 from olapkit.layout.calendars import is_temporal
-from olapkit.layout.tables import StoredColumn, quote
+from olapkit.layout.tables import StoredColumn, StoredTable, quote
 from olapkit.loading.statements import TEXT, is_number, shown
 from olapkit.loading.work import Work
+from olapkit.schema.model import Join
 
 
 def are_comparable(one: str, other: str) -> bool:
@@ -23,6 +27,32 @@ def equal(one: str, one_type: str, other: str, other_type: str) -> str:
     if are_comparable(one_type, other_type):
         return f"{one} = {other}"
     return f"CAST({one} AS TEXT) = CAST({other} AS TEXT)"
+
+
+def join_pairs(
+    joins: Sequence[Join], join: Join, owner: StoredTable, part: StoredTable
+) -> list[tuple[StoredColumn, StoredColumn]]:
+    """The columns that refer to a join, each with its key. They come before the join's own."""
+    later = [each.name for each in joins[joins.index(join) :]]
+    columns = tuple(each for each in owner.columns if each.join not in later)
+    shared = tuple(each for each in owner.joined_keys if each.split(".")[0] not in later)
+    earlier = replace(owner, columns=columns, joined_keys=shared)
+    pairs = [
+        (earlier.require(via), part.require(key))
+        for via, key in zip(join.via, join.key, strict=True)
+    ]
+    for via, key in pairs:
+        if not can_match(via.type, key.type):
+            raise mismatch(owner.name, via, join.name, key)
+    return pairs
+
+
+def matching(pairs: Sequence[tuple[StoredColumn, StoredColumn]], left: str, right: str) -> str:
+    """The condition that the row `left` refers to the row `right`."""
+    return " AND ".join(
+        equal(f"{left}.{quote(via.name)}", via.type, f"{right}.{quote(key.name)}", key.type)
+        for via, key in pairs
+    )
 
 
 def mismatch(table: str, via: StoredColumn, target: str, key: StoredColumn) -> OlapError:

@@ -181,7 +181,10 @@ def _check_level(work: Work, fact: Fact, role: Role, dimension: Dimension) -> No
         _retype(work, end, level_type)
         levels.settle(work, fact)
     path = levels.identities(work, dimension, dimension.path(role.level or ""))
-    if found := levels.clash(work, dimension, [value for _, value in pairs], path, alias=role.name):
+    values = [value for _, value in pairs]
+    if found := levels.clash(
+        work, dimension, values, path, known=len(values) == 1, alias=role.name
+    ):
         cause = f"In '{role.name}', {found[0]} fits several members of '{role.level}': {found[1]}."
         fix = "give 'via' a column for each of the level's ancestors too, coarse to fine."
         raise OlapError("ambiguous-member", cause, fix)
@@ -190,7 +193,11 @@ def _check_level(work: Work, fact: Fact, role: Role, dimension: Dimension) -> No
 def is_member(work: Work, fact: Fact, role: Role) -> str:
     """The condition that joins a fact to a dimension's row, which goes by the role's name."""
     pairs = key_pairs(work.schema, work.tables, fact, role)
-    return " AND ".join(f"({to_sql(left)}) = ({to_sql(right)})" for left, right in pairs)
+    has_gaps = len(pairs) > 1 and (
+        role.level or work.schema.dimensions[role.dimension].is_sourceless
+    )
+    meets = "IS NOT DISTINCT FROM" if has_gaps else "="
+    return " AND ".join(f"({to_sql(left)}) {meets} ({to_sql(right)})" for left, right in pairs)
 
 
 def _note_unknown(work: Work, fact: Fact, role: Role) -> None:

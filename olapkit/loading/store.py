@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
+import duckdb
+
 from olapkit.errors import Mistakes, OlapError
 from olapkit.layout.references import fact_day
 from olapkit.layout.tables import (
@@ -77,8 +79,7 @@ class Store:
     def insert(self, rows: str) -> int:
         """Add the rows of a SELECT."""
         self.work.touch(self.feed.table)
-        select = self._joined(rows, self.stored) + self._order(rows)
-        return self._resize(self.work.run(f"INSERT INTO {self.name} BY NAME {select}"))
+        return self._resize(self._write(f"INSERT INTO {self.name} BY NAME", rows))
 
     def delete(self, condition: str) -> int:
         """Remove rows. The condition can call the table `old`."""
@@ -139,6 +140,16 @@ class Store:
                 names = [name for name, count in zip(names, found, strict=True) if not count]
         return set(names)
 
+    def _write(self, statement: str, rows: str) -> int:
+        select, order = self._joined(rows, self.stored), self._order(rows)
+        try:
+            return self.work.run(f"{statement} {select}{order}")
+        except duckdb.OutOfMemoryException:
+            # A join and a sort can each spill to disk, but not while they compete for memory.
+            with self.work.scratch():
+                joined = self.work.temporary(select)
+                return self.work.run(f"{statement} FROM {joined} AS {self.name}{order}")
+
     def _resize(self, change: int) -> int:
         self.work.tables[self.feed.table] = replace(self.stored, rows=self.stored.rows + change)
         return change
@@ -175,20 +186,7 @@ class Store:
         return layout
 
     def _pairs(self, join: Join, layout: StoredTable) -> list[tuple[StoredColumn, StoredColumn]]:
-        """The referring columns of a join, each with its key."""
-        names = [each.name for each in self.feed.joins]
-        later = names[names.index(join.name) :]
-        columns = tuple(each for each in layout.columns if each.join not in later)
-        shared = tuple(each for each in layout.joined_keys if each.split(".")[0] not in later)
-        earlier = replace(layout, columns=columns, joined_keys=shared)
-        pairs = [
-            (earlier.require(via), self._part(join).require(key))
-            for via, key in zip(join.via, join.key, strict=True)
-        ]
-        for via, key in pairs:
-            if not keys.can_match(via.type, key.type):
-                raise keys.mismatch(self.feed.name, via, join.name, key)
-        return pairs
+        return keys.join_pairs(self.feed.joins, join, layout, self._part(join))
 
     def _joined(self, rows: str, layout: StoredTable) -> str:
         """`rows` with the columns of the joins. Its FROM has the table's name."""
@@ -249,8 +247,7 @@ class Store:
             kind = own.get(name) or self.hidden[name]
             rows = f"SELECT * REPLACE (CAST({sql} AS {kind}) AS {quote(name)}) FROM ({rows})"
         work.tables[table] = layout
-        select = self._joined(rows, layout) + self._order(rows)
-        work.run(f"CREATE OR REPLACE TABLE {self.name} AS {select}")
+        self._write(f"CREATE OR REPLACE TABLE {self.name} AS", rows)
         work.rewritten.add(table)
         work.rebuilt.add(table)
 
@@ -276,10 +273,7 @@ class Store:
         changed = f"SELECT {columns} FROM {quote(part)} WHERE {ROW} >= {self.work.first_new[part]}"
         if part in self.work.removed_keys:
             changed += f" UNION ALL SELECT {columns} FROM {self.work.removed_keys[part]}"
-        condition = " AND ".join(
-            keys.equal(f"old.{quote(via.name)}", via.type, f"new.{quote(key.name)}", key.type)
-            for via, key in pairs
-        )
+        condition = keys.matching(pairs, "old", "new")
         return f"SELECT {ROW} FROM {self.name} AS old SEMI JOIN ({changed}) AS new ON {condition}"
 
     def check_joins(self) -> None:
