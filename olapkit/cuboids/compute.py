@@ -1,13 +1,17 @@
-"""Computes cuboids, each from its smallest parent, and adds their cells to the store."""
+"""Computes cuboids, each from its smallest parent, and adds their cells to the store.
+
+`multiway` takes the cuboids of large jobs. The rest are computed here, in SQL.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 
 import duckdb
 from sqlglot import exp
 
-from olapkit.cuboids import coding
+from olapkit.cuboids import coding, multiway
 from olapkit.cuboids.design import Design
 from olapkit.cuboids.store import Cuboid
 from olapkit.layout import tables as layout
@@ -30,14 +34,18 @@ def create_cells(connection: Connection, design: Design) -> None:
 def add_cells(
     connection: Connection, design: Design, numbers: Sequence[int], first_row: int = 0
 ) -> dict[int, int]:
-    """Aggregate the facts from `first_row` on into these cuboids. Returns their new cells' counts."""
-    try:
-        counts = _compute(connection, design, numbers, first_row, wide=False)
-    except duckdb.Error as error:
-        if not is_overflow(error):
-            raise
-        counts = _compute(connection, design, numbers, first_row, wide=True)
-    _keep_fresh(connection, design)
+    """Aggregate the facts from `first_row` on into these cuboids, and count their new cells."""
+    counts = multiway.add_cells(
+        connection, design, numbers, first_row, partial(_keep, connection, design)
+    )
+    if rest := [number for number in numbers if number not in counts]:
+        try:
+            counts |= _compute(connection, design, rest, first_row, wide=False)
+        except duckdb.Error as error:
+            if not is_overflow(error):
+                raise
+            counts |= _compute(connection, design, rest, first_row, wide=True)
+        _keep_fresh(connection, design)
     return counts
 
 
@@ -77,16 +85,20 @@ def _column_type(part: Part, narrow: bool) -> str:
     return part.type
 
 
-def _keep_fresh(connection: Connection, design: Design) -> None:
+def _keep(connection: Connection, design: Design, cells: str) -> None:
     table = design.store.table_sql("cells")
     try:
-        connection.execute(f"INSERT INTO {table} FROM {FRESH}")
+        connection.execute(f"INSERT INTO {table} BY NAME FROM {cells}")
     except duckdb.ConversionException:
         for part in (each for each in design.parts if each.kind == "sum"):
             connection.execute(
                 f"ALTER TABLE {table} ALTER {design.store.columns[part.key]} TYPE {part.type}"
             )
-        connection.execute(f"INSERT INTO {table} FROM {FRESH}")
+        connection.execute(f"INSERT INTO {table} BY NAME FROM {cells}")
+
+
+def _keep_fresh(connection: Connection, design: Design) -> None:
+    _keep(connection, design, FRESH)
     connection.execute(f"DROP TABLE {FRESH}")
 
 

@@ -35,11 +35,17 @@ class Levels:
 
 
 class Rows(NamedTuple):
-    """Facts: how many, a column of codes for each level, and a column of values for each part."""
+    """Facts: how many, a column of codes for each level, and a column of values for each part.
+
+    With `counts`, each row stands for so many facts that were aggregated already. `distinct` has a
+    column of codes for each distinct count, negative where there is no value.
+    """
 
     length: int
     codes: Sequence[Codes]
     values: Sequence[pa.Array]
+    counts: Words | None = None
+    distinct: Sequence[Codes] = ()
 
 
 class Cells(NamedTuple):

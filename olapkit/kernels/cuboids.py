@@ -11,14 +11,16 @@ import math
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
+from operator import call
 
 import numpy as np
 
 from olapkit.kernels.coded import Cells, Levels, Rows
 from olapkit.kernels.native import Codes, cores
 from olapkit.kernels.parts import Part, Tallies
-from olapkit.kernels.tables import Block, Table, table_bytes
+from olapkit.kernels.tables import Bitmaps, Block, Table, table_bytes
 
 CHUNK_ROWS = 1 << 18
 """A good length for the batches of facts."""
@@ -40,16 +42,20 @@ def compute_cuboids(
     parts: Sequence[Part],
     wanted: Mapping[tuple[int, ...], int],
     memory: int,
+    bitmaps: Mapping[tuple[int, ...], Sequence[int]] | None = None,
 ) -> Iterator[tuple[tuple[int, ...], Cells]]:
-    """Yield each cuboid in `wanted` with its cells, whose codes are in the order of its levels.
+    """Yield each cuboid in `wanted` with its cells, sorted by their codes.
 
     `wanted` gives an estimate of each cuboid's cells, which affects only speed and memory. No
     cuboid may have a `volume` above `MOST_PLACES`. Each call of `read` gives the same facts, up to
     `rows` of them. The tables of one pass take at most `memory` bytes, unless one alone needs more.
+
+    A cuboid in `bitmaps` has, after its parts, a bitmap of so many bits for each distinct count.
+    These are held beside the tables, for every place of its array.
     """
     roots = _carried(levels, _tree(levels, wanted, rows), rows)
     roots.sort(key=lambda root: root.cells)
-    with _Pass(levels, Tallies(parts), rows) as scan:
+    with _Pass(levels, Tallies(parts), rows, bitmaps or {}) as scan:
         while roots:
             chosen: list[_Node] = []
             room = memory
@@ -108,10 +114,20 @@ def _carried(levels: Levels, roots: Sequence[_Node], rows: int) -> list[_Node]:
 class _Pass(ThreadPoolExecutor):
     """The threads that sum, and what they learn about the facts."""
 
-    def __init__(self, levels: Levels, tallies: Tallies, rows: int) -> None:
+    def __init__(
+        self,
+        levels: Levels,
+        tallies: Tallies,
+        rows: int,
+        bitmaps: Mapping[tuple[int, ...], Sequence[int]],
+    ) -> None:
         super().__init__(cores())
         self._levels, self._tallies, self._rows = levels, tallies, rows
         self._parent_codes = [np.zeros(size, np.int32) for size in levels.sizes]
+        self._bitmaps = {
+            cuboid: [Bitmaps(cuboid, [levels.sizes[at] for at in cuboid], bits) for bits in lengths]
+            for cuboid, lengths in bitmaps.items()
+        }
 
     def __exit__(self, *_: object) -> None:
         self.shutdown(cancel_futures=True)
@@ -122,21 +138,29 @@ class _Pass(ThreadPoolExecutor):
 
     def sum_facts(self, roots: Sequence[_Node], read: Callable[[], Iterable[Rows]]) -> list[Table]:
         """A table for each root. Starts afresh if a NULL or a large value needs wider tallies."""
-        tables = [self._table(root, self._rows) for root in roots]
+        tables: list[Table] = []
         summing: Iterable[None] = ()
         for batch in read():
             held = zip(self._tallies.parts, batch.values, strict=True)
-            parts = tuple(part.holding(values, self._rows) for part, values in held)
+            parts = tuple(
+                replace(part, type=values.type).holding(values, self._rows) for part, values in held
+            )
             if parts != self._tallies.parts:
-                list(summing)
                 self._tallies = Tallies(parts)
-                tables.clear()
-                return self.sum_facts(roots, read)
+                if tables:
+                    list(summing)
+                    tables.clear()
+                    return self.sum_facts(roots, read)
+            tables = tables or [self._table(root, self._rows) for root in roots]
             block = self._block(batch)
             list(summing)  # The last chunk was being summed while this one was read.
-            summing = self.map(Table.add, tables, [block] * len(tables))
+            jobs = [partial(table.add, block) for table in tables]
+            for own in self._bitmaps.values():
+                pairs = zip(own, batch.distinct, strict=True)
+                jobs += [partial(bitmaps.add, block, values) for bitmaps, values in pairs]
+            summing = self.map(call, jobs)
         list(summing)
-        return tables
+        return tables or [self._table(root, 0) for root in roots]
 
     def roll_up(
         self, roots: Sequence[_Node], tables: list[Table]
@@ -155,10 +179,13 @@ class _Pass(ThreadPoolExecutor):
             for cuboid in node.wanted:
                 codes = [block.codes[block.levels.index(level)] for level in cuboid]
                 counts = np.ascontiguousarray(block.tallies[:, 0])
-                yield cuboid, Cells(codes, counts, self._tallies.decode(block.tallies))
+                marked = [bitmaps.at(codes) for bitmaps in self._bitmaps.pop(cuboid, ())]
+                yield cuboid, Cells(codes, counts, [*self._tallies.decode(block.tallies), *marked])
 
     def _table(self, node: _Node, rows: int) -> Table:
         finest = _finest(self._levels, node.levels)
+        asked = [*(node.wanted[0] if node.wanted else ()), *finest]
+        finest.sort(key=asked.index)
         sizes = [self._levels.sizes[level] for level in finest]
         return Table(finest, sizes, min(node.cells, rows), rows, self._tallies.layout)
 

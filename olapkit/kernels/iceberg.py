@@ -2,10 +2,9 @@
 
 import math
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from fractions import Fraction
-from typing import TypeVar
 
 import numpy as np
 
@@ -14,8 +13,6 @@ from olapkit.kernels.native import Codes, Words, ahead, cores, kernel, pointer
 from olapkit.kernels.parts import Layout, Merge, Tallies, merge
 from olapkit.kernels.search import BIT, Problem, Search, Tactics
 from olapkit.kernels.space import POSITION, code_of, field_of
-
-T = TypeVar("T")
 
 TACTICS = {
     "buc": Tactics(chunk=0.0, paths=0.0, stars=False),
@@ -31,42 +28,43 @@ def iceberg_cells(
     levels: Levels,
     rows: Rows,
     merges: Sequence[Merge],
-    finish: Callable[[Cells], T],
     *,
     support: int,
     bounds: Sequence[tuple[int, Fraction]] = (),
     algorithm: str = "auto",
-) -> Iterator[T]:
-    """Yield `finish` of each batch of the cells that have at least `support` (1 or more) rows.
+) -> Iterator[Cells]:
+    """Yield, in batches, the cells that have at least `support` (1 or more) facts.
 
-    No cell keeps a level without its ancestors. There may be up to 63 levels. `finish` runs on the
-    worker threads. Batches come in the same order each time, and only a few are held at once.
+    No cell keeps a level without its ancestors. There may be up to 63 levels. Batches come in the
+    same order each time on one machine, and only a few are held at once.
 
     Each of `bounds` is a part's position and a number, and says that the caller wants only cells
-    whose sum or maximum is at least that number, or whose minimum is at most that. They prune the
-    search where the data allow it; the caller must still test the cells.
+    whose count, sum or maximum is at least that number, or whose minimum is at most that. They
+    prune the search where the data allow it; the caller must still test the cells.
     """
-    if rows.length < support:
+    if (rows.length if rows.counts is None else rows.counts.sum()) < support:
         return
     tallies = Tallies.holding(merges, rows.values)
     floors = np.zeros(tallies.layout.width, np.int64)
     floors[0] = support
     for part, bound in bounds:
-        floors[tallies.places[part][0]] = tallies.parts[part].floor(bound, rows.values[part])
+        [word, *_] = tallies.places[part] or [0]
+        floor = tallies.parts[part].floor(bound, rows.values[part])
+        floors[word] = max(floors[word], floor, key=lambda each: int(each) % 2**64)
     spreads = [_spread(codes) for codes in rows.codes]
     fields = _lay_out(levels, spreads, levels.sizes if algorithm == "multiway" else spreads)
     keys = int(fields[:, 0].max(initial=0)) + 1
     problem = Problem(fields, floors, keys, tallies.layout, TACTICS[algorithm])
 
-    def finished(found: Words) -> T:
+    def unpacked(found: Words) -> Cells:
         codes, grouping = np.empty((len(levels), len(found)), np.int32), np.empty_like(found[:, 0])
         _unpack(found, fields, codes, grouping)
         parts = tallies.decode(found[:, keys:])
-        return finish(Cells(list(codes), found[:, keys].copy(), parts, grouping))
+        return Cells(list(codes), found[:, keys].copy(), parts, grouping)
 
-    def step(search: Search) -> list[T]:
+    def step(search: Search) -> list[Cells]:
         found = search.advance()
-        return [finished(found)] if len(found) else []
+        return [unpacked(found)] if len(found) else []
 
     pool = ThreadPoolExecutor(cores())
     try:
@@ -74,7 +72,7 @@ def iceberg_cells(
         del rows
         apex = np.zeros((1, packed.shape[1] + 1), np.int64)
         _total(packed, keys, tallies.layout, apex)
-        yield finished(apex)
+        yield unpacked(apex)
         searches = [Search.below_apex(problem, packed)] if len(levels) else []
         running = deque((search, pool.submit(step, search)) for search in searches)
         while running:
@@ -130,7 +128,8 @@ def _pack(rows: Rows, tallies: Tallies, problem: Problem, pool: ThreadPoolExecut
         for word, shift, *_, level in problem.fields.tolist():
             keys[word] |= np.left_shift(rows.codes[level][span], shift, dtype=np.int64)
         block[:, : problem.keys] = keys.T
-        tallies.encode([column[span] for column in rows.values], block[:, problem.keys :])
+        counts = 1 if rows.counts is None else rows.counts[span]
+        tallies.encode([column[span] for column in rows.values], block[:, problem.keys :], counts)
 
     list(pool.map(fill, range(0, rows.length, _PACKED_TOGETHER)))
     return packed

@@ -74,14 +74,14 @@ def ahead(_: Any, start: Any, items: Any) -> Any:
 
 
 @_operation
-def add_floats(_: Any, left: Any, right: Any) -> Any:
-    """The sum of two floats, all three held as their bits."""
+def floats_at(_: Any, start: Any, items: Any) -> Any:
+    """Like `ahead`, for words that hold floats."""
+    floats = types.CPointer(types.float64)
 
     def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        floats = [builder.bitcast(arg, context.get_value_type(types.float64)) for arg in args]
-        return builder.bitcast(builder.fadd(*floats), args[0].type)
+        return builder.bitcast(builder.gep(args[0], [args[1]]), context.get_value_type(floats))
 
-    return types.int64(types.int64, types.int64), generate
+    return floats(start, types.int64), generate
 
 
 @_operation

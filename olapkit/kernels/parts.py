@@ -1,8 +1,9 @@
 """The mergeable parts of measures, as 64-bit words that every kernel merges in the same way.
 
 A *tally* is the words of one row or cell: its count of facts, then its parts. A tally of zeros is
-empty, so fresh memory needs no preparation. Words merge in three ways only. Integers add. Floats
-add. Minima and maxima of any type are mapped to unsigned words of which the greatest wins.
+empty, so fresh memory needs no preparation. Words merge in four ways only. Integers add. Floats
+add. Minima and maxima of any type are mapped to unsigned words of which the greatest wins. Squared
+deviations go with a count and a mean, so that no two large sums are ever subtracted.
 
 An integer sum cannot overflow: unless the magnitudes of all rows together fit one word, each value
 is cut into four limbs of 32 bits that are summed apart and carried at the end.
@@ -18,11 +19,11 @@ import numpy as np
 import pyarrow as pa
 
 from olapkit.errors import OlapError
-from olapkit.kernels.native import Pointer, Words, add_floats, inlined
+from olapkit.kernels.native import Pointer, Words, floats_at, inlined
 
-Merge: TypeAlias = Literal["sum", "min", "max"]
+Merge: TypeAlias = Literal["count", "sum", "min", "max", "m2"]
 
-ADD, ADD_FLOATS, GREATEST = range(3)
+ADD, ADD_FLOATS, GREATEST, MOMENTS = range(4)
 _SIGN = np.int64(-(2**63))
 _LIMBS, _LIMB_BITS, _LIMB_MASK = 4, 32, 2**32 - 1
 _UNROLLED = 4
@@ -35,6 +36,7 @@ class Layout(NamedTuple):
 
     integers: int
     floats: int
+    extremes: int
     width: int
 
 
@@ -47,13 +49,25 @@ def merge(target: Pointer, source: Pointer, layout: Layout) -> None:
         if word == layout.integers:
             break
         target[word] += source[word]
-    for word in range(min(_UNROLLED, layout.integers), layout.width):
+    for word in range(min(_UNROLLED, layout.integers), layout.extremes):
         if word < layout.integers:
             target[word] += source[word]
         elif word < layout.floats:
-            target[word] = add_floats(target[word], source[word])
+            floats_at(target, word)[0] += floats_at(source, word)[0]
         elif np.uint64(source[word]) > np.uint64(target[word]):
             target[word] = source[word]
+    for word in range(layout.extremes, layout.width, 3):
+        _merge_moments(floats_at(target, word), floats_at(source, word))
+
+
+@inlined
+def _merge_moments(target: Pointer, source: Pointer) -> None:
+    """Merge a count, a mean and squared deviations (Chan, Golub and LeVeque, 1979)."""
+    if source[0]:
+        share, gap = source[0] / (target[0] + source[0]), source[1] - target[1]
+        target[2] += source[2] + target[0] * share * gap * gap
+        target[1] += gap * share
+        target[0] += source[0]
 
 
 @inlined
@@ -65,17 +79,6 @@ def copy(target: Pointer, source: Pointer, width: int) -> None:
             return
     for word in range(_UNROLLED, width):
         target[word] = source[word]
-
-
-def has_kernel(how: Merge, type_: pa.DataType) -> bool:
-    """Whether words can hold this aggregate of any values of this type."""
-    if pa.types.is_decimal128(type_):
-        return how == "sum" or type_.precision <= 18
-    if pa.types.is_date32(type_) or pa.types.is_timestamp(type_):
-        return how != "sum"
-    return bool(
-        pa.types.is_floating(type_) or (pa.types.is_integer(type_) and type_ != pa.uint64())
-    )
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,6 +93,10 @@ class Part:
     @property
     def operations(self) -> list[int]:
         """How each of its words merges."""
+        if self.how == "count":  # Without NULLs, the tally's own count will do.
+            return [ADD] * self.nullable
+        if self.how == "m2":
+            return [MOMENTS] * 3
         summed = ADD_FLOATS if pa.types.is_floating(self.type) else ADD
         own = [summed if self.how == "sum" else GREATEST] * (_LIMBS if self.wide else 1)
         return own + [ADD] * self.nullable
@@ -97,7 +104,7 @@ class Part:
     def holding(self, values: pa.Array, rows: int) -> Self:
         """This part, with the room that `rows` rows like `values` need."""
         wide = self.wide
-        if not wide and self.operations[0] == ADD and len(values):
+        if not wide and self.how == "sum" and self.operations[0] == ADD and len(values):
             low, high = _halves(values)
             largest = max(int(low.max()), -int(low.min()))
             wide = largest * rows >= 2**63 or (high is not None and bool((high != low >> 63).any()))
@@ -105,8 +112,12 @@ class Part:
 
     def encode(self, values: pa.Array) -> list[Words]:
         """A column for each word."""
-        low, high = _halves(values)
         present = [_present(values).astype(np.int64)] if self.nullable else []
+        if self.how == "count":
+            return present
+        low, high = _halves(values)
+        if self.how == "m2":
+            return [_present(values).astype(np.float64).view(np.int64), low, np.zeros_like(low)]
         if self.wide:
             high = low >> 63 if high is None else high
             limbs = [low & _LIMB_MASK, low >> _LIMB_BITS & _LIMB_MASK, high & _LIMB_MASK]
@@ -115,8 +126,12 @@ class Part:
             low = self._ranked(low) * present[0] if present else self._ranked(low)
         return [low, *present]
 
-    def decode(self, words: Sequence[Words]) -> pa.Array:
-        """The aggregates in these words. One without any value is NULL."""
+    def decode(self, words: Sequence[Words], counts: Words) -> pa.Array:
+        """The aggregates in these words, of so many facts. One without any value is NULL."""
+        if self.how == "count":
+            return pa.array(words[0] if words else counts.copy())
+        if self.how == "m2":
+            return pa.array(words[2].view(np.float64), mask=words[0] == 0)
         low, type_ = words[0], self.type
         if self.how != "sum":
             low = self._ordered(low ^ _SIGN if self.how == "max" else ~low ^ _SIGN)
@@ -137,9 +152,11 @@ class Part:
     def floor(self, bound: Fraction, values: pa.Array) -> int:
         """A value of the first word below which no cell, nor any part of it, reaches `bound`.
 
-        A sum or maximum reaches a bound from below, a minimum from above. The floor errs on the
-        low side, by more than floats round. It is 0 where the data allow no pruning.
+        A minimum reaches a bound from above, the others from below. The floor errs on the low
+        side, by more than floats round. It is 0 where the data allow no pruning.
         """
+        if self.how == "count":
+            return min(max(math.ceil(bound), 0), 2**62)
         floating = pa.types.is_floating(self.type)
         slack = abs(bound) / 10**6
         bound = bound + slack if self.how == "min" else bound - slack
@@ -173,8 +190,7 @@ class Tallies:
         operations = [ADD, *(operation for part in parts for operation in part.operations)]
         places = iter(np.argsort(np.argsort(operations, kind="stable"))[1:].tolist())
         self.places = [[next(places) for _ in part.operations] for part in parts]
-        integers = operations.count(ADD)
-        self.layout = Layout(integers, integers + operations.count(ADD_FLOATS), len(operations))
+        self.layout = Layout(*np.bincount(operations, minlength=MOMENTS + 1).cumsum().tolist())
 
     @classmethod
     def holding(cls, merges: Sequence[Merge], values: Sequence[pa.Array]) -> Self:
@@ -182,9 +198,9 @@ class Tallies:
         pairs = zip(merges, values, strict=True)
         return cls([Part(how, column.type).holding(column, len(column)) for how, column in pairs])
 
-    def encode(self, values: Sequence[pa.Array], out: Words) -> Words:
-        """Fill each row of `out` with the tally of one fact."""
-        out[:, 0] = 1
+    def encode(self, values: Sequence[pa.Array], out: Words, counts: Words | int = 1) -> Words:
+        """Fill each row of `out` with a tally, of one fact unless there are `counts`."""
+        out[:, 0] = counts
         for part, places, column in zip(self.parts, self.places, values, strict=True):
             for place, words in zip(places, part.encode(column), strict=True):
                 out[:, place] = words
@@ -193,7 +209,7 @@ class Tallies:
     def decode(self, tallies: Words) -> list[pa.Array]:
         """A column for each part, which shares no memory with `tallies`."""
         return [
-            part.decode([tallies[:, place].copy() for place in places])
+            part.decode([tallies[:, place].copy() for place in places], tallies[:, 0])
             for part, places in zip(self.parts, self.places, strict=True)
         ]
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from olapkit.kernels.native import (
     Codes,
@@ -75,12 +76,13 @@ class Table:
             self._grow(2 * len(self._places))
 
     def cells(self) -> tuple[dict[int, Codes], Words]:
-        """The codes, by level, and the tallies of the cells that have facts."""
+        """The codes, by level, and the tallies of the cells that have facts, in order."""
         if self._dense:
             places = np.flatnonzero(self._tallies[:, 0])
             tallies = self._tallies.take(places, axis=0)
         else:
-            places, tallies = self._places[: self._used], self._tallies[: self._used]
+            places, order = _sorted(self._places[: self._used])
+            tallies = self._tallies.take(order, axis=0)
         codes: dict[int, Codes] = {}
         for level, size in zip(self._levels[::-1], self._sizes[::-1], strict=True):
             before = places // size
@@ -94,6 +96,36 @@ class Table:
         self._places = np.empty(room, np.int64)
         self._slots = np.zeros(1 << (2 * room - 1).bit_length(), np.int32)
         _rehash(known, self._slots, self._places)
+
+
+class Bitmaps:
+    """For each place of a cuboid's array, which of `bits` values occur there, first bit highest."""
+
+    def __init__(self, levels: Sequence[int], sizes: Sequence[int], bits: int) -> None:
+        self._levels, self._sizes = np.array(levels, np.int64), np.array(sizes, np.int64)
+        self._bytes = np.zeros((math.prod(sizes), bits // 8), np.uint8)
+
+    def add(self, block: Block, values: Codes) -> None:
+        """Note each fact's int32 value, unless it is negative."""
+        scratch = np.empty(_BLOCK, np.int64)
+        _mark(block.codes, self._levels, self._sizes, values, scratch, self._bytes)
+
+    def at(self, codes: Sequence[Codes]) -> pa.Array:
+        """The bitmaps of the cells with these codes."""
+        chosen = self._bytes[np.ravel_multi_index(codes, self._sizes)] if codes else self._bytes
+        kind = pa.binary(chosen.shape[1])
+        fixed = pa.Array.from_buffers(kind, len(chosen), [None, pa.py_buffer(chosen)])
+        return fixed.cast(pa.large_binary())
+
+
+def _sorted(places: Words) -> tuple[Words, Words]:
+    """`places` in order, and where each was. Sorting both in one word is several times faster."""
+    bits = len(places).bit_length()
+    if int(places.max(initial=0)) << bits > MOST_PLACES:
+        order = places.argsort()
+        return places[order], order
+    both = np.sort(places << bits | np.arange(len(places)))
+    return both >> bits, both & (1 << bits) - 1
 
 
 @kernel
@@ -114,12 +146,7 @@ def _add(
     found = pointer(scratch)
     while done < len(rows):
         length = min(_BLOCK, len(rows) - done)
-        for number in range(length):
-            found[number] = 0
-        for axis in range(len(lines)):
-            line, size = ahead(pointer(codes), lines[axis] * len(rows) + done), sizes[axis]
-            for number in range(length):
-                found[number] = found[number] * size + line[number]
+        _locate(codes, lines, sizes, done, length, found)
         if len(slots):
             if used + length > len(places):
                 break
@@ -128,6 +155,33 @@ def _add(
         _merge_into(pointer(tallies), found, source, length, layout)
         done += length
     return done, used
+
+
+@kernel
+def _mark(
+    codes: Codes, lines: Words, sizes: Words, values: Codes, scratch: Words, bitmaps: Codes
+) -> None:
+    found, marks = pointer(scratch), pointer(bitmaps)
+    for done in range(0, len(values), _BLOCK):
+        length = min(_BLOCK, len(values) - done)
+        _locate(codes, lines, sizes, done, length, found)
+        for number in range(length):
+            value = values[done + number]
+            if value >= 0:
+                marks[found[number] * bitmaps.shape[1] + (value >> 3)] |= 128 >> (value & 7)
+
+
+@hot
+def _locate(
+    codes: Codes, lines: Words, sizes: Words, first: int, length: int, found: Pointer
+) -> None:
+    """Find the places of `length` rows."""
+    for number in range(length):
+        found[number] = 0
+    for axis in range(len(lines)):
+        line, size = ahead(pointer(codes), lines[axis] * codes.shape[1] + first), sizes[axis]
+        for number in range(length):
+            found[number] = found[number] * size + line[number]
 
 
 @hot

@@ -47,7 +47,7 @@ class Facts:
             codes.append(own.astype(np.uint32))
             parents.append(parent)
         self.levels = Levels(tuple(int(c.max(initial=0)) + 1 for c in codes), tuple(parents))
-        self.merges = rng.choice(["sum", "sum", "min", "max"], rng.integers(6)).tolist()
+        self.merges = rng.choice(["count", "sum", "sum", "min", "max"], rng.integers(6)).tolist()
         self.rows = Rows(length, codes, [random_values(rng, length) for _ in self.merges])
 
     def sql(self, levels, grouping, having="count(*) > 0"):

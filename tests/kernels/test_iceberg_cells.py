@@ -14,13 +14,13 @@ from olapkit.kernels.iceberg import TACTICS, iceberg_cells
 
 
 def found(facts, **options):
-    batches = iceberg_cells(facts.levels, facts.rows, facts.merges, facts.tuples, **options)
-    return list(chain.from_iterable(batches))
+    batches = iceberg_cells(facts.levels, facts.rows, facts.merges, **options)
+    return list(chain.from_iterable(map(facts.tuples, batches)))
 
 
 def grand_total(how, values):
     rows = Rows(len(values), [], [values])
-    [cells] = iceberg_cells(Levels((), ()), rows, [how], lambda cells: cells, support=1)
+    [cells] = iceberg_cells(Levels((), ()), rows, [how], support=1)
     return cells.parts[0][0].as_py()
 
 
@@ -65,22 +65,23 @@ def test_a_bound_never_prunes_a_cell_that_meets_it(facts_from, seed):
 @pytest.mark.parametrize(("first", "prunes"), [(1, True), (-1, False)])
 def test_a_sum_prunes_only_if_no_value_is_negative(first, prunes):
     rows = Rows(4, [np.array([0, 0, 1, 2])], [pa.array([first, 1, 1, 50])])
-    counts = iceberg_cells(
+    batches = iceberg_cells(
         Levels((3,), (None,)),
         rows,
         ["sum"],
-        lambda cells: len(cells.counts),
         support=1,
         bounds=[(0, Fraction(10))],
     )
-    assert sum(counts) == (2 if prunes else 4)
+    assert sum(len(cells.counts) for cells in batches) == (2 if prunes else 4)
 
 
 def test_batches_are_bounded_and_repeatable(facts_from, monkeypatch):
     monkeypatch.setattr(search, "BATCH", 200)
     facts = facts_from(0, lengths=[3000], sizes=[40])
     options = {"support": 1, "algorithm": "buc"}
-    batches = list(iceberg_cells(facts.levels, facts.rows, facts.merges, facts.tuples, **options))
+    batches = list(
+        map(facts.tuples, iceberg_cells(facts.levels, facts.rows, facts.merges, **options))
+    )
     assert len(batches) > 20
     assert max(map(len, batches)) <= 200 + max(facts.levels.sizes)
     assert list(chain.from_iterable(batches)) == found(facts, **options)
@@ -103,3 +104,17 @@ def test_nan_is_the_greatest_float_as_in_sql():
     values = pa.array([-np.nan, -np.inf, np.inf, -1.5])
     assert np.isnan(grand_total("max", values))
     assert grand_total("min", values) == -np.inf
+
+
+@pytest.mark.parametrize("algorithm", TACTICS)
+def test_squared_deviations_survive_a_large_mean(algorithm):
+    rng = np.random.default_rng(0)
+    codes, small = list(rng.integers(3, size=(4, 2000))), rng.normal(size=2000)
+    known = rng.random(2000) < 0.8
+    rows = Rows(2000, codes, [pa.array(small + 1e9, mask=~known)])
+    levels = Levels((3,) * 4, (None,) * 4)
+    for cells in iceberg_cells(levels, rows, ["m2"], support=50, algorithm=algorithm):
+        for *members, squares in zip(*cells.codes, cells.parts[0].to_pylist(), strict=True):
+            inside = [(own == each) | (each == 3) for own, each in zip(codes, members, strict=True)]
+            values = small[np.all([known, *inside], axis=0)]
+            assert squares == pytest.approx(values.var() * len(values), rel=1e-5)

@@ -1,0 +1,217 @@
+"""Computes many cuboids in one pass over the coded facts, with the MultiWay kernel."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
+from functools import partial
+from operator import attrgetter
+from typing import TYPE_CHECKING, TypeVar, cast
+
+import duckdb
+import pyarrow as pa
+from sqlglot import exp
+
+from olapkit.cuboids import coding
+from olapkit.cuboids.design import Design
+from olapkit.cuboids.store import Store
+from olapkit.layout.tables import ROW, column
+from olapkit.planning import star
+from olapkit.planning.filters import is_integer
+from olapkit.planning.terms import COUNT, Part
+from olapkit.schema.expressions import to_sql
+from olapkit.schema.parse import parse_budget
+from olapkit.storage import engine
+from olapkit.storage.engine import Connection
+
+if TYPE_CHECKING:
+    from olapkit.kernels.coded import Cells, Levels, Rows
+    from olapkit.kernels.parts import Merge
+
+T = TypeVar("T")
+
+WORTHWHILE = 50_000_000
+"""Starting the kernels takes about as long as SQL needs to aggregate so many rows."""
+_STATEMENT = 500_000
+"""And one cuboid's statement as long as so many."""
+_MOST_MEMORY = 2**30
+_WRITTEN_TOGETHER = 2**26
+_ARROW = "_multiway"
+
+
+def has_kernel(part: Part) -> bool:
+    """Whether kernels can aggregate a part, whatever its values."""
+    if part.kind not in ("sum", "min", "max"):
+        return part.kind in ("count", "m2")
+    if part.type.startswith("DECIMAL"):
+        return part.kind == "sum" or int(part.type.partition("(")[2].partition(",")[0]) <= 18
+    if part.type.endswith("HUGEINT") or part.type == "UBIGINT":
+        return part.kind == "sum"
+    return is_integer(part.type) or part.type.startswith(("DOUBLE", "FLOAT", "DATE", "TIMESTAMP"))
+
+
+def merge_of(part: Part) -> Merge:
+    return cast("Merge", part.kind)
+
+
+def kernel_input(part: Part, argument: exp.Expr) -> exp.Expr:
+    """A part's argument, which is NULL where the part skips a fact, as kernels take it."""
+    if part.kind == "count":
+        return exp.Case().when(argument.is_(exp.null()).not_(), exp.true(), copy=False)
+    return argument
+
+
+def add_cells(
+    connection: Connection,
+    design: Design,
+    numbers: Sequence[int],
+    first_row: int,
+    keep: Callable[[str], None],
+) -> dict[int, int]:
+    """Compute those of the cuboids `numbers` that kernels can, if that is faster than SQL.
+
+    `keep` is called with the names of tables that have some of the columns of `cells`. Returns
+    the number of new cells in each cuboid that was done.
+    """
+    facts = star.restrict(star.facts(design.cube, ()), [column(ROW) >= first_row])
+    [(rows,)] = connection.execute(to_sql(facts.select("count(*)"))).fetchall()
+    able = all(has_kernel(part) or part.kind == "distinct" for part in design.parts)
+    if not able or not rows or len(numbers) * (rows + _STATEMENT) < WORTHWHILE:
+        return {}
+    job = _Job(connection, design, numbers, first_row, rows)
+    for wide in (False, True):
+        try:
+            for tables in gathered(job.tables(wide), attrgetter("nbytes"), _WRITTEN_TOGETHER):
+                connection.register(_ARROW, pa.concat_tables(tables))
+                keep(_ARROW)
+                connection.unregister(_ARROW)
+            break
+        except duckdb.Error as error:
+            # Each pass reads all the arguments, so an overflow comes before any cell is kept.
+            if wide or job.counts or not engine.is_overflow(error):
+                raise
+    return job.counts
+
+
+class _Job:
+    def __init__(
+        self,
+        connection: Connection,
+        design: Design,
+        numbers: Sequence[int],
+        first_row: int,
+        rows: int,
+    ) -> None:
+        self.connection, self.design, self.first_row, self.rows = (
+            connection,
+            design,
+            first_row,
+            rows,
+        )
+        self.store = store = design.store
+        self.axes = sorted({at for number in numbers for at in store.cuboids[number].axes})
+        self.levels = _levels(store, self.axes)
+        self.parts = [part for part in design.parts if part.kind != "distinct" and part != COUNT]
+        self.distinct = [part for part in design.parts if part.kind == "distinct"]
+        self.bits = [store.bitmaps[part.key].bits for part in self.distinct]
+        [(limit,)] = connection.execute("SELECT current_setting('memory_limit')").fetchall()
+        self.memory = min(parse_budget(limit, 0) // 4, _MOST_MEMORY)
+        self.numbers: dict[tuple[int, ...], list[int]] = {}
+        self.bitmaps: dict[tuple[int, ...], list[int]] = {}
+        self.counts: dict[int, int] = {}
+        self._choose(numbers)
+
+    def _choose(self, numbers: Sequence[int]) -> None:
+        """Leave to SQL, which can spill, the cuboids that are too large for memory."""
+        from olapkit.kernels.parts import MOST_ROWS
+        from olapkit.kernels.tables import MOST_PLACES
+
+        room = self.memory
+        for number in numbers if self.rows <= MOST_ROWS else ():
+            cuboid = self.store.cuboids[number]
+            own = tuple(map(self.axes.index, cuboid.axes))
+            places = math.prod(self.levels.sizes[at] for at in own)
+            size = min(cuboid.cells, self.rows) * 8 * (len(own) + len(self.parts) + 5)
+            marks = places * sum(self.bits) // 8 * cuboid.has_bitmaps
+            if places <= MOST_PLACES and size <= self.memory and marks <= room:
+                self.numbers.setdefault(own, []).append(number)
+                self.bitmaps |= {own: self.bits} if cuboid.has_bitmaps else {}
+                room -= marks
+
+    def tables(self, wide: bool) -> Iterator[pa.Table]:
+        """The cells of each cuboid."""
+        from olapkit.kernels import cuboids, parts
+
+        wanted = {own: self.store.cuboids[each[0]].cells for own, each in self.numbers.items()}
+        held = [parts.Part(merge_of(part), pa.null()) for part in self.parts]
+        read = partial(self._read, wide)
+        found = cuboids.compute_cuboids(
+            self.levels, read, self.rows, held, wanted, self.memory, self.bitmaps
+        )
+        for own, cells in found:
+            for number in self.numbers[own]:
+                self.counts[number] = len(cells.counts)
+                yield self._table(number, cells)
+
+    def _read(self, wide: bool) -> Iterator[Rows]:
+        from olapkit.kernels.coded import Rows
+        from olapkit.kernels.cuboids import CHUNK_ROWS
+
+        parts = self.parts + self.distinct * bool(self.bitmaps)
+        select = coding.coded_facts(self.design, self.axes, parts, self.first_row, wide=wide)
+        first, last = len(self.axes), len(self.axes) + len(self.parts)
+        for part, argument in zip(parts, select.expressions[first:], strict=False):
+            argument.set("this", kernel_input(part, argument.this))
+        # Any other statement on a connection would end its stream.
+        with closing(engine.cursor(self.connection)) as cursor:
+            cursor.execute("SET streaming_buffer_size = '64MB'")
+            try:
+                stream: pa.RecordBatchReader = cursor.sql(to_sql(select)).to_arrow_reader()
+                for chunk in gathered(stream, len, CHUNK_ROWS):
+                    batch = pa.concat_batches(chunk)
+                    codes = [each.to_numpy() for each in batch.columns[:first]]
+                    counted = [
+                        each.fill_null(-1).to_numpy()
+                        for each in batch.columns[last : first + len(parts)]
+                    ]
+                    yield Rows(len(batch), codes, batch.columns[first:last], distinct=counted)
+            except OSError as error:  # which is how the engine's errors reach a stream
+                raise duckdb.DataError(str(error)) from error
+
+    def _table(self, number: int, cells: Cells) -> pa.Table:
+        store, length = self.store, len(cells.counts)
+        columns = {"cuboid": pa.repeat(pa.scalar(number, pa.int32()), length)}
+        unused = [pa.nulls(length, pa.int32())] * (store.slots - len(cells.codes))
+        columns |= {f"a{at}": codes for at, codes in enumerate([*cells.codes, *unused])}
+        values = [cells.counts, *cells.parts]
+        if not store.cuboids[number].has_bitmaps:
+            values[1 + len(self.parts) :] = [pa.nulls(length, pa.large_binary())] * len(self.bits)
+        names = (store.columns[part.key] for part in (COUNT, *self.parts, *self.distinct))
+        return pa.table(columns | dict(zip(names, values, strict=True)))
+
+
+def _levels(store: Store, axes: Sequence[int]) -> Levels:
+    """An axis settles those whose fields it has. Of these, the largest counts as its parent."""
+    from olapkit.kernels.coded import Levels
+
+    fields = [frozenset(store.axes[at].fields) for at in axes]
+    sizes = tuple(store.axes[at].size for at in axes)
+    above = ([other for other, theirs in enumerate(fields) if theirs < own] for own in fields)
+    parents = (
+        max(each, key=lambda at: (len(fields[at]), sizes[at]), default=None) for each in above
+    )
+    return Levels(sizes, tuple(parents))
+
+
+def gathered(items: Iterable[T], size_of: Callable[[T], int], least: int) -> Iterator[list[T]]:
+    """The items in groups that have at least this size, but for the last."""
+    group: list[T] = []
+    size = 0
+    for item in items:
+        group.append(item)
+        if (size := size + size_of(item)) >= least:
+            yield group
+            group, size = [], 0
+    if group:
+        yield group
