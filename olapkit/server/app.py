@@ -1,0 +1,109 @@
+"""The routes. Each reads a question, hands it to a worker, and returns the answer."""
+
+from collections.abc import Callable
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+from typing import Annotated, Any
+
+from fastapi import FastAPI, Query, Request, Response
+from fastapi.responses import FileResponse, PlainTextResponse
+from fastapi.staticfiles import StaticFiles
+from starlette.middleware.body_limit import RequestBodyLimitMiddleware
+
+from olapkit.api import Warehouse
+from olapkit.output import charts
+from olapkit.server import cubes, downloads, failures, grids, questions
+from olapkit.server.guard import Guard
+from olapkit.server.settings import MAX_BODY_BYTES, Settings
+from olapkit.server.work import Job, Workers
+
+_STATIC = Path(__file__).with_name("static")
+_ROWS: dict[int | str, dict[str, Any]] = {
+    200: {
+        "description": f"The rows. The header {downloads.NOTES} has any notes, as a JSON list.",
+        "content": {media_type: {} for media_type in downloads.MEDIA_TYPES.values()}
+        | {"application/json": {"schema": {"type": "array", "items": {"type": "object"}}}},
+    }
+}
+
+
+def create_app(warehouse: Warehouse, settings: Settings | None = None) -> FastAPI:
+    """The API and the explorer, as an ASGI application that only reads `warehouse`."""
+    settings = settings or Settings()
+    app = FastAPI(
+        title="olapkit",
+        version=version("olapkit"),
+        summary="Read-only queries of a warehouse's cubes.",
+        responses={"default": {"model": failures.Failure, "description": "A refusal."}},
+        docs_url=None,  # both pages would fetch their scripts from the internet
+        redoc_url=None,
+        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
+    )
+    app.add_middleware(RequestBodyLimitMiddleware, max_body_size=MAX_BODY_BYTES)
+    app.add_middleware(Guard, settings=settings)
+    failures.install(app)
+    _add_api(app, Workers(warehouse, settings))
+    _add_page(app)
+    if settings.token:
+        schemes = {name: {"type": "http", "scheme": name} for name in ("bearer", "basic")}
+        app.openapi()["components"]["securitySchemes"] = schemes
+        app.openapi()["security"] = [{name: []} for name in schemes]
+    return app
+
+
+def _add_api(app: FastAPI, workers: Workers) -> None:
+    def route(
+        name: str, summary: str, question: Any, answer: Callable[..., Any], **options: Any
+    ) -> None:
+        """Take a question from a URL with GET, and from a JSON body with POST."""
+
+        async def post(asked: question, request: Request) -> Any:
+            if isinstance(asked, questions.Download):
+                accept = request.headers.get("accept", "")
+                return await workers.run(lambda job: answer(job, asked, accept))
+            return await workers.run(lambda job: answer(job, asked))
+
+        async def get(asked: Annotated[question, Query()], request: Request) -> Any:
+            return await post(asked, request)
+
+        for method, endpoint in (("get", get), ("post", post)):
+            named = {"methods": [method], "operation_id": f"{method}_{name}", **options}
+            app.add_api_route(f"/api/{name}", endpoint, summary=summary, **named)
+
+    @app.get("/api/cubes", summary="List the cubes", operation_id="get_cubes")
+    async def list_cubes() -> list[cubes.Cube]:
+        return await workers.run(cubes.list_cubes)
+
+    for name, summary, question in (
+        ("query", "Query a cube", questions.QueryDownload),
+        ("rows", "Drill through to the facts", questions.RowsDownload),
+        ("sql", "Run a SELECT over cubes", questions.Statement),
+    ):
+        route(name, summary, question, downloads.download, responses=_ROWS)
+    for name, summary, asked, answer, model in (
+        ("members", "Search a level", questions.Search, cubes.find_members, cubes.Members),
+        ("grid", "Lay out a query for a page", questions.View, grids.lay_out, grids.Table),
+        ("facts", "Lay out the first facts", questions.Detail, grids.list_facts, grids.FactTable),
+        ("chart", "Draw a query", questions.Chart, grids.draw, grids.Figure),
+    ):
+        route(name, summary, asked, answer, response_model=model)
+    route("explain", "Explain a query", questions.View, _explain, response_class=PlainTextResponse)
+
+
+def _explain(job: Job, view: questions.View) -> str:
+    return view.query(job.warehouse).explain()
+
+
+def _add_page(app: FastAPI) -> None:
+    script = cache(charts.script)
+
+    @app.get("/", include_in_schema=False)
+    async def page() -> Response:
+        return FileResponse(_STATIC / "index.html")
+
+    @app.get("/static/plotly.js", include_in_schema=False)
+    def plotly() -> Response:
+        return Response(script(), media_type="text/javascript")
+
+    app.mount("/static", StaticFiles(directory=_STATIC))

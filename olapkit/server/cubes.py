@@ -1,0 +1,143 @@
+"""What a client can choose from: cubes, their levels and measures, and a level's members."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from pydantic import BaseModel, Field
+from sqlglot import exp
+
+from olapkit.api import Warehouse
+from olapkit.output.grid import read_cells
+from olapkit.output.values import is_number
+from olapkit.schema.expressions import to_sql
+from olapkit.schema.model import Dimension as Declared
+from olapkit.schema.model import Fact, Table
+from olapkit.server.grids import Place, place_of
+from olapkit.server.questions import Search
+from olapkit.server.work import Job
+
+
+class Level(BaseModel):
+    name: str
+    label: str = Field(description="Its name within the dimension.")
+    path: list[str] = Field(description="The levels that identify a member, ending with this one.")
+    parent: str | None = None
+    child: str | None = None
+
+
+class Dimension(BaseModel):
+    name: str
+    description: str | None = None
+    is_time: bool = False
+    levels: list[Level]
+    tree: str | None = Field(
+        default=None, description="The level to give to `children`, in a tree."
+    )
+
+
+class Measure(BaseModel):
+    name: str
+    sql: str
+    format: str | None = None
+    description: str | None = None
+
+
+class Cube(BaseModel):
+    name: str
+    description: str | None
+    measures: list[Measure]
+    dimensions: list[Dimension] = Field(description="The fact's own levels come last.")
+    details: list[str] = Field(description="Columns that make its fact rows easy to read.")
+
+
+class Members(BaseModel):
+    levels: list[str] = Field(description="The levels of each member's path.")
+    members: list[Place]
+    more: bool = Field(description="Whether the limit left some out.")
+
+
+def list_cubes(job: Job) -> list[Cube]:
+    return [_cube(job.warehouse, fact) for fact in job.warehouse.schema.facts.values()]
+
+
+def find_members(job: Job, asked: Search) -> Members:
+    facts = asked.restrict(job.warehouse.cube(asked.cube)).filter_only()
+    query = facts.by(asked.level).measures(_facts="count(*)").limit(asked.limit + 1)
+    shape = query.shape
+    if asked.search:
+        table, _, name = shape.rows[-1].name.partition(".")
+        label = to_sql(exp.column(name, table, quoted=True))
+        wanted = to_sql(exp.Literal.string(asked.search.strip()))
+        query = query.where(f"contains({_folded(label)}, {_folded(wanted)})")
+    found = [place_of(cell.row) for cell in read_cells(job.read(query).to_reader(), shape)]
+    levels = [level.name for level in shape.rows]
+    return Members(levels=levels, members=found[: asked.limit], more=len(found) > asked.limit)
+
+
+def _folded(sql: str) -> str:
+    return f"strip_accents(lower(CAST({sql} AS TEXT)))"
+
+
+def _cube(warehouse: Warehouse, fact: Fact) -> Cube:
+    usable = {each["level"] for each in warehouse.describe(fact.name).levels()}
+    stored = warehouse.cube(fact.name).drill_through().limit(0).to_arrow().schema
+    dimensions, details = [], []
+    for role in fact.roles.values():
+        declared = warehouse.schema.dimensions[role.dimension]
+        dimension = _dimension(role.name, declared, usable)
+        if declared.parent and not (role.bridge or role.level):
+            dimension.tree = f"{role.name}_tree.{dimension.levels[0].label}"
+        dimensions.append(dimension)
+        leaves = [each.name for each in dimension.levels if each.parent and not each.child]
+        if not (dimension.is_time or role.bridge):  # a bridge would repeat the facts
+            details += leaves[:1]
+    # A lone data file declares nothing, so its columns stand in for levels and measures.
+    own = list(_levels(fact.name, fact, usable))
+    if not usable:
+        own = [_column(fact.name, name) for name in stored.names]
+    if own:
+        dimensions.append(Dimension(name=fact.name, levels=own))
+    measures = [
+        Measure(name=each.name, sql=each.sql, format=each.format, description=each.description)
+        for each in fact.measures.values()
+    ]
+    if not measures:
+        numbers = (exp.column(each.name) for each in stored if is_number(each.type))
+        texts = ["count(*)", *(f"sum({to_sql(each)})" for each in numbers)]
+        measures = [Measure(name=text, sql=text) for text in texts]
+    return Cube(
+        name=fact.name,
+        description=fact.description,
+        measures=measures,
+        dimensions=dimensions,
+        details=details + stored.names,
+    )
+
+
+def _dimension(role: str, declared: Declared, usable: set[str]) -> Dimension:
+    levels = list(_levels(role, declared, usable)) or [_column(role, key) for key in declared.key]
+    is_time = declared.calendar is not None
+    return Dimension(name=role, description=declared.description, is_time=is_time, levels=levels)
+
+
+def _levels(role: str, table: Table, usable: set[str]) -> Iterator[Level]:
+    """The levels of each hierarchy from coarse to fine, then the others."""
+    listed = (name for hierarchy in table.hierarchies for name in hierarchy.levels)
+    for name in dict.fromkeys((*listed, *table.levels)):
+        if f"{role}.{name}" not in usable:
+            continue
+        hierarchy = table.hierarchy_of(name)
+        line = [f"{role}.{each}" for each in (hierarchy.levels if hierarchy else [name])]
+        at = line.index(f"{role}.{name}")
+        yield Level(
+            name=line[at],
+            label=name,
+            path=[f"{role}.{each}" for each in table.path(name)],
+            parent=line[at - 1] if at else None,
+            child=next((each for each in line[at + 1 : at + 2] if each in usable), None),
+        )
+
+
+def _column(table: str, name: str) -> Level:
+    return Level(name=f"{table}.{name}", label=name, path=[f"{table}.{name}"])

@@ -1,0 +1,50 @@
+"""A result as a response's body. It is whole before it is sent, so no client gets a part."""
+
+from __future__ import annotations
+
+import codecs
+import io
+import json
+
+import pyarrow as pa
+from fastapi import Response
+
+from olapkit import output
+from olapkit.server.questions import Download
+from olapkit.server.work import Job
+
+MEDIA_TYPES = {
+    "json": "application/json",
+    "arrow": "application/vnd.apache.arrow.stream",
+    "csv": "text/csv",
+    "xlsx": "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet",
+    "parquet": "application/vnd.apache.parquet",
+}
+NOTES = "Olapkit-Notes"
+
+_FORMATS = {media_type: format for format, media_type in MEDIA_TYPES.items()}
+
+
+def download(job: Job, asked: Download, accept: str) -> Response:
+    format = asked.format or _accepted(accept)
+    result = asked.result(job.warehouse)
+    spread = format != "arrow" and output.spreads(format)
+    table, body = job.read(result, spread=spread), io.BytesIO()
+    if format == "arrow":
+        with pa.ipc.new_stream(body, table.schema) as stream:
+            stream.write_table(table)
+    else:
+        if format == "csv":
+            body.write(codecs.BOM_UTF8)  # without it, Excel takes the text for a local code page
+        output.write_bytes(
+            job.paced(table), result.shape if spread else output.Shape(), format, body
+        )
+    headers = {NOTES: json.dumps(job.notes)} if job.notes else {}
+    if format != "json":
+        headers["Content-Disposition"] = f'attachment; filename="olapkit.{format}"'
+    return Response(body.getbuffer(), headers=headers, media_type=MEDIA_TYPES[format])
+
+
+def _accepted(accept: str) -> str:
+    listed = (each.partition(";")[0].strip().lower() for each in accept.split(","))
+    return next((_FORMATS[each] for each in listed if each in _FORMATS), "json")

@@ -1,0 +1,158 @@
+"""What a request can ask. The fields are the same in a URL and in a JSON body."""
+
+from __future__ import annotations
+
+import json
+from datetime import date
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+
+from olapkit.api import Query, Result, Rows, Warehouse
+from olapkit.errors import OlapError
+
+MAX_LISTED = 200
+
+
+def _from_json(value: Any) -> Any:
+    """In a URL, a structure is written as JSON."""
+    try:
+        return json.loads(value) if isinstance(value, str) else value
+    except RecursionError:
+        raise ValueError("the JSON nests too deeply") from None
+
+
+Value = str | bool | int | float | None
+Format = Literal["json", "arrow", "csv", "xlsx", "parquet"]
+Texts = Annotated[list[str], Field(max_length=MAX_LISTED)]
+Count = Annotated[int, Field(ge=0)]
+
+
+class Question(BaseModel):
+    """A misspelt field is refused, since a filter that is passed over gives wrong numbers."""
+
+    model_config = ConfigDict(extra="forbid")
+
+
+class Filter(Question):
+    """Keeps the facts of these members. Each is a value, a path, or null for the unknown."""
+
+    level: str
+    members: list[Value | list[Value]] = Field(examples=[[["West", "OR", "Portland"]]])
+
+
+class Facts(Question):
+    """Some of a cube's facts."""
+
+    cube: str | None = Field(None, description="It may be left out where there is one.")
+    slice: Texts = Field([], description="`LEVEL=VALUE`. No value means the unknown member.")
+    filter: list[Annotated[Filter, BeforeValidator(_from_json)]] = Field(
+        [], max_length=MAX_LISTED, description="Members by value or path. In a URL, each is JSON."
+    )
+    where: Texts = Field([], description="SQL conditions on levels and columns.")
+    children: Texts = Field([], description="`LEVEL=VALUE`: the children of a tree's member.")
+    as_of: date | None = Field(None, description="The day that relative periods count from.")
+
+    def restrict(self, query: Query) -> Query:
+        for text in self.children:
+            query = query.children(*_member(text))
+        for text in self.slice:
+            query = query.slice(*_member(text))
+        for each in self.filter:
+            query = query.dice({each.level: each.members})
+        return (query.as_of(self.as_of) if self.as_of else query).where(*self.where)
+
+
+class View(Facts):
+    """A query of a cube."""
+
+    measure: Texts = Field([], description="A name, `cube.name`, or `name = expression`.")
+    by: Texts = Field([], description="The levels down the rows.")
+    pivot: Texts = Field([], description="The levels across the columns.")
+    drill_down: Texts = Field([], description="Dimensions to take one level finer.")
+    roll_up: Texts = Field([], description="Dimensions to take one level coarser.")
+    having: Texts = Field([], description="SQL conditions on measures, which hide cells.")
+    order: Texts = Field([], description="Levels and measures, as in `revenue desc`.")
+    limit: Count | None = None
+    top: Count | None = Field(None, description="Keep the best members of the last row level.")
+    other: bool = Field(False, description="With `top`, add a row for the rest.")
+    totals: bool = Field(False, description="Add totals, which `_grouping` marks.")
+    empty: bool = Field(False, description="List members without facts too.")
+    cuboids: bool = Field(True, description="False answers from the facts.")
+
+    def query(self, warehouse: Warehouse) -> Query:
+        query = warehouse.cube(self.cube).measures(*self.measure).by(*self.by).pivot(*self.pivot)
+        for dimension in self.drill_down:
+            query = query.drill_down(dimension)
+        for dimension in self.roll_up:
+            query = query.roll_up(dimension)
+        query = self.restrict(query).having(*self.having).order_by(*self.order).totals(self.totals)
+        if self.top is not None:
+            query = query.top(self.top, other=self.other)
+        elif self.other:
+            raise OlapError("bad-query", "'other' is the rest of a top list.", "give 'top' too.")
+        query = query if self.limit is None else query.limit(self.limit)
+        query = query.with_empty() if self.empty else query
+        return query if self.cuboids else query.without_cuboids()
+
+
+class Detail(Facts):
+    """The fact rows under a filter."""
+
+    column: Texts = Field([], description="Levels, columns or expressions. Else the fact's own.")
+    limit: Count | None = None
+
+    def rows(self, warehouse: Warehouse) -> Rows:
+        rows = self.restrict(warehouse.cube(self.cube)).filter_only().drill_through(*self.column)
+        return rows if self.limit is None else rows.limit(self.limit)
+
+
+class Download(Question):
+    format: Format | None = Field(None, description="Left out: by the Accept header, else JSON.")
+
+    def result(self, warehouse: Warehouse) -> Result:
+        raise NotImplementedError
+
+
+class QueryDownload(View, Download):
+    def result(self, warehouse: Warehouse) -> Result:
+        return self.query(warehouse)
+
+
+class RowsDownload(Detail, Download):
+    def result(self, warehouse: Warehouse) -> Result:
+        return self.rows(warehouse)
+
+
+class Statement(Download):
+    """A SELECT over cubes."""
+
+    sql: str = Field(examples=["SELECT store.state, revenue FROM sales GROUP BY ALL"])
+    parameters: Annotated[Any, BeforeValidator(_from_json)] = Field(
+        None, description="A list for `?`, or an object for `$name`. In a URL, it is JSON."
+    )
+
+    def result(self, warehouse: Warehouse) -> Result:
+        if not isinstance(self.parameters, list | dict | None):
+            fix = "give a list for ?, or an object for $name."
+            raise OlapError("bad-request", "'parameters' is a lone value.", fix)
+        return warehouse.sql(self.sql, self.parameters)
+
+
+class Chart(View):
+    kind: str | None = Field(None, description="Such as `line` or `bar`. Else one that fits.")
+
+
+class Search(Facts):
+    """The members of a level that have facts under a filter."""
+
+    level: str
+    search: str = Field("", max_length=1000, description="Part of a label, in any case or accents.")
+    limit: int = Field(100, ge=1, le=10_000)
+
+
+def _member(text: str) -> tuple[str, str | None]:
+    level, separator, value = text.partition("=")
+    if not separator:
+        raise OlapError("bad-member", f"'{text}' names no member.", "write LEVEL=VALUE.")
+    return level.strip(), value or None

@@ -1,0 +1,116 @@
+"""Runs each request's reads in a thread, on one state of the data, within the limits."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+import pyarrow as pa
+
+from olapkit.api import Result, Warehouse
+from olapkit.api.deadline import deadline, out_of_time
+from olapkit.errors import OlapError
+from olapkit.output.shape import COLUMN
+from olapkit.server.settings import MAX_RESULT_BYTES, Settings
+
+T = TypeVar("T")
+
+THREADS = max(8, os.cpu_count() or 1)
+_GRACE = 1.0
+"""The engine cannot stop inside one call of a function. The client waits only this much longer."""
+_ROWS_BETWEEN_CHECKS = 5000
+
+_current = threading.local()
+
+
+@dataclass
+class Job:
+    """One request's access to the warehouse. `notes` gathers what its queries have to say."""
+
+    warehouse: Warehouse
+    max_rows: int
+    check_time: Callable[[], None]
+    notes: list[str] = field(default_factory=list)
+
+    def read(self, result: Result, *, spread: bool = False, most: int | None = None) -> pa.Table:
+        """A whole result. One that is too large is refused: a part would pass for the whole."""
+        most = min(most or self.max_rows, self.max_rows)
+        reader, batches, rows, size = result.to_reader(spread=spread), [], 0, 0
+        for batch in reader:
+            batches.append(batch)
+            rows, size = rows + batch.num_rows, size + batch.nbytes
+            if rows > most:
+                raise _too_many(f"The result has more than {most:,} rows.")
+            if size > MAX_RESULT_BYTES:
+                cause = f"The result takes more than {MAX_RESULT_BYTES >> 20} MiB."
+                raise OlapError("size-limit", cause, "ask for fewer rows or columns.")
+        table = pa.Table.from_batches(batches, reader.schema)
+        if spread and rows**2 > most and _pivot_cells(table, result) > most:
+            raise _too_many(f"The pivot has more than {most:,} cells, the empty ones included.")
+        return table
+
+    def paced(self, table: pa.Table) -> pa.RecordBatchReader:
+        """A table for a writer, which is stopped when time is up."""
+
+        def batches() -> Iterator[pa.RecordBatch]:
+            for batch in table.to_batches(_ROWS_BETWEEN_CHECKS):
+                self.check_time()
+                yield batch
+
+        return pa.RecordBatchReader.from_batches(table.schema, batches())
+
+
+class Workers:
+    """The threads of one server. Time spent waiting for one counts towards the limit."""
+
+    def __init__(self, warehouse: Warehouse, settings: Settings) -> None:
+        self._warehouse, self._settings = warehouse, settings
+        self._threads = ThreadPoolExecutor(THREADS, "olapkit-request")
+        logging.getLogger("olapkit").addFilter(_divert_note)
+
+    async def run(self, work: Callable[[Job], T]) -> T:
+        seconds, loop = self._settings.timeout, asyncio.get_running_loop()
+        try:
+            async with asyncio.timeout(seconds + _GRACE):
+                return await loop.run_in_executor(self._threads, self._do, work, time.monotonic())
+        except TimeoutError:
+            raise out_of_time(seconds) from None
+
+    def _do(self, work: Callable[[Job], T], arrived: float) -> T:
+        with deadline(self._warehouse, self._settings.timeout, since=arrived) as check_time:
+            job = _current.job = Job(self._warehouse, self._settings.max_rows, check_time)
+            try:
+                return work(job)
+            finally:
+                _current.job = None
+
+
+def _divert_note(record: logging.LogRecord) -> bool:
+    """A query's notes are for the client that asked, not for the server's log."""
+    job: Job | None = getattr(_current, "job", None)
+    if job is None or record.levelno != logging.WARNING:
+        return True
+    if record.getMessage() not in job.notes:
+        job.notes.append(record.getMessage())
+    return False
+
+
+def _pivot_cells(table: pa.Table, result: Result) -> int:
+    """Rows times columns, which for a sparse pivot is far more than the table holds."""
+    if COLUMN not in table.column_names or not (shape := result.shape).columns:
+        return 0
+    down = [name for level in shape.rows for name in level.names]
+    rows = table.group_by(down).aggregate([]).num_rows if down else 1
+    return int(rows * len(table[COLUMN].unique()))
+
+
+def _too_many(cause: str) -> OlapError:
+    fix = "filter it, use coarser levels or a limit, or start the server with a higher --max-rows."
+    return OlapError("row-limit", cause, fix)
