@@ -12,6 +12,7 @@ from olapkit.schema.document import Node
 
 FORMATS = ("csv", "tsv", "parquet", "json", "jsonl", "xlsx")
 DATE_ORDERS = ("dmy", "mdy", "ymd")
+SERIAL = "serial"  # days as a spreadsheet counts them
 MAX_DIGITS = 38
 MASK = "***"
 
@@ -80,7 +81,7 @@ class Source:
     footer: int | None = None  # how many last rows are not data
     decimal: str | None = None
     thousands: str | None = None
-    dates: str | None = None  # one of DATE_ORDERS, or a strptime format
+    dates: str | None = None  # one of DATE_ORDERS, SERIAL or a strptime format
     place: Place | None = field(default=None, compare=False)
 
 
@@ -202,8 +203,8 @@ def _dates(node: Node) -> str | None:
     text = node.text()
     if text is None or "%" in text:
         return text
-    if text.lower() in DATE_ORDERS:
+    if text.lower() in (*DATE_ORDERS, SERIAL):
         return text.lower()
-    fix = 'write dmy, mdy, ymd or a format such as "%Y%m%d".'
+    fix = 'write dmy, mdy, ymd, serial or a format such as "%Y%m%d".'
     node.reject("bad-value", f"'dates' cannot be '{text}'.", fix)
     return None

@@ -86,6 +86,7 @@ def test_settings(read, content, settings, name):
         (CLEAN + "4,2024-03-03,Bath, UK,1.00\n", "ragged-row", 5, "quotes"),
         (CLEAN + '4,2024-03-03,"Bath,1.00\n5,,,\n', "bad-quotes", 5, "quote: none"),
         (HEADER + "\nno.,day,,EUR\n" + BODY, "second-header", 2, "header: 2"),
+        ("area,n\nEast,1\nEast,2\nEast Total,3\nWest,4\n", "subtotal-row", 4, "footer: 0"),
         (BODY, "no-header", 1, "names"),
         (CLEAN.encode("cp1252"), "bad-encoding", None, "encoding: cp1252"),
         (CLEAN.encode("utf-16"), "bad-encoding", None, "utf-16"),
@@ -110,6 +111,7 @@ def test_what_is_unclear_is_refused_with_the_setting_that_settles_it(
     "content",
     [
         "brand,litres\nShell,10\nEsso,30\nTotal,25\n",
+        "id,name,price\n1,Oral-B,2.5\n2,Elmex,3\n3,Colgate Total,4\n",
         "id,name,area\n1,a,5\n2,b,6\n3,,\n",
         "name,city\nAnn,Bath\n\nBob,Rome\nCy,Oslo\n",
         "name,age\nAnn,unknown\nBob,30\nCy,40\n",

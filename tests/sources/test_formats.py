@@ -12,6 +12,7 @@ import xlsxwriter
 
 from olapkit.errors import OlapError
 from olapkit.loading.sources import inputs_of
+from olapkit.schema.sources import Source
 
 TYPES = {"id": "BIGINT", "day": "DATE", "zip": "VARCHAR", "price": "DECIMAL(18,2)"}
 ROWS = [("1", "2024-01-31", "01234", "0.30"), ("2", "2024-02-01", None, "19.99")]
@@ -197,6 +198,24 @@ def test_a_folders_name_never_replaces_a_column(read):
     (read.folder / "n=7").mkdir()
     pq.write_table(pa.table({"n": [1, 2]}), read.folder / "n=7" / "a.parquet")
     assert read.source("n=7/a.parquet").column("n") == ["1", "2"]
+
+
+@pytest.mark.parametrize(
+    ("stored", "value", "type_", "text"),
+    [
+        ("BIGINT", 101.0, "BIGINT", "101"),
+        ("BIGINT", 1.5, "DECIMAL(18,1)", "1.5"),
+        ("DECIMAL(18,2)", 19.9, "DECIMAL(18,2)", "19.90"),
+        ("DECIMAL(18,2)", 1.234, "DECIMAL(18,3)", "1.234"),
+        ("DECIMAL(18,2)", 0.1 + 0.2, "DOUBLE", "0.30000000000000004"),
+        ("DATE", datetime(2024, 1, 31), "DATE", "2024-01-31"),
+        ("DATE", datetime(2024, 1, 31, 10), "TIMESTAMP", "2024-01-31 10:00:00"),
+    ],
+)
+def test_a_frame_loosens_a_stored_type_only_if_its_values_need_it(read, stored, value, type_, text):
+    frame = pd.DataFrame({"v": [None, value]})
+    table = read.stage(inputs_of(frame, Source(decimal=",")), stored={"v": stored})
+    assert (table.types["v"], table.column("v")) == (type_, [None, text])
 
 
 DATA = {"id": [1, 2], "day": ["2024-01-31", None], "zip": ["012", "7"], "n": [1.5, None]}

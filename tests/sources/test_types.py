@@ -177,6 +177,13 @@ def test_a_setting_settles_a_spelling(read, written, setting, stored):
     assert read.text(column_of([written]), setting).rows == [("0", stored)]
 
 
+def test_a_spreadsheets_serial_days_are_dates_where_declared(read):
+    content, declared = "n,day,at\n45322,45322,45322.4375\n", {"day": "DATE", "at": "TIMESTAMP"}
+    assert "dates: serial" in read.refusal(content, declared=declared).fix
+    table = read.text(content, {"dates": "serial"}, declared=declared)
+    assert table.rows == [("45322", "2024-01-31", "2024-01-31 10:30:00")]
+
+
 def test_other_columns_of_the_file_settle_a_spelling(read):
     table = read.text("a;b;c;d\n1.234;0,5;01/02/2024;31/01/2024\n")
     assert table.rows == [("1234", "0.5", "2024-02-01", "2024-01-31")]

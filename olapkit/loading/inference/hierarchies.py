@@ -59,11 +59,12 @@ def describe_levels(
     taken: Sequence[str],
 ) -> dict[str, Any]:
     """The `levels` and `hierarchies` of a dimension. `taken` are the names of all its columns."""
-    chains = _chains(
-        [field for field in fields if field != leaf and field.column.type != BOOLEAN], dependencies
-    )
+    nested = [field for field in fields if field != leaf and field.column.type != BOOLEAN]
+    chains = _chains(nested, dependencies)
     if leaf and chains:
         chains[0].append(leaf)
+    elif leaf and (coarser := [f for f in nested if 1 < f.column.distinct < leaf.column.distinct]):
+        chains = [[max(coarser, key=lambda field: field.column.distinct), leaf]]
     names: dict[Field, str] = {}
     for field in dict.fromkeys(
         [*(f for chain in chains for f in chain), *filter(None, [leaf]), *fields]

@@ -17,12 +17,15 @@ import duckdb
 
 from olapkit.errors import OlapError, Place
 from olapkit.loading.sources.columns import (
+    DATE,
     FLOAT,
     MOMENTS,
     ROW,
     TEXT,
+    TIMESTAMP,
     ZONED,
     always_fits,
+    digits_of,
     is_number,
     literal,
     stored_type,
@@ -30,6 +33,7 @@ from olapkit.loading.sources.columns import (
 from olapkit.loading.sources.grids import BLANKS
 from olapkit.loading.sources.guessing import guess_all, likeliest, typical
 from olapkit.loading.sources.inputs import Input
+from olapkit.loading.sources.numbers import MAX_EXPONENT_SCALE
 from olapkit.loading.sources.raw import FILE, Raw, Scratch
 from olapkit.loading.sources.readings import Clues, Reading
 
@@ -221,10 +225,20 @@ class Conversion:
             return True
         if stored_type(type_) == TEXT:
             return (wanted.type or wanted.stored or (FLOAT if wanted.insist else TEXT)) != TEXT
-        is_compact_date = (wanted.type or wanted.stored) in MOMENTS and is_number(
-            stored_type(type_)
+        if is_number(stored_type(type_)) and (wanted.type or wanted.stored) in MOMENTS:
+            return True  # such as 20240131
+        return self._is_looser(column) or bool(wanted.values)
+
+    def _is_looser(self, column: str) -> bool:
+        """Whether the source's type says less than the stored one, which its values may still fit.
+
+        A data frame has floats for prices and for integers with gaps, and timestamps for dates.
+        """
+        type_, stored = (
+            stored_type(self._type_in_source(column) or TEXT),
+            self.wanted[column].stored,
         )
-        return is_compact_date or bool(wanted.values)
+        return (type_, stored) == (TIMESTAMP, DATE) or (type_ == FLOAT and bool(digits_of(stored)))
 
     def _can_fail(self, column: str) -> bool:
         source, target = self._type_in_source(column), self.readings[column].type
@@ -234,11 +248,12 @@ class Conversion:
 
     def _clues(self, column: str) -> Clues:
         wanted, source = self.wanted[column], self.input.source
-        clues = Clues(wanted.type, wanted.stored, wanted.insist or wanted.type is not None)
-        clues = replace(clues, usual_decimal=self.raw.decimal, has_numbers=self.raw.has_numbers)
-        return replace(
-            clues, decimal=source.decimal, thousands=source.thousands, dates=source.dates
-        )
+        insist = wanted.insist or wanted.type is not None or self._is_looser(column)
+        clues = Clues(wanted.type, wanted.stored, insist, ".", dates=source.dates)
+        if stored_type(self._type_in_source(column) or TEXT) != TEXT:
+            return clues  # DuckDB did the spelling
+        clues = replace(clues, decimal=source.decimal, thousands=source.thousands)
+        return replace(clues, usual_decimal=self.raw.decimal, has_numbers=self.raw.has_numbers)
 
     def _typed_reading(self, column: str) -> Reading:
         source, wanted = self._type_in_source(column), self.wanted[column]
@@ -261,7 +276,8 @@ class Conversion:
         for column, wanted in self.wanted.items():
             value, type_ = column, stored_type(self._type_in_source(column) or TEXT)
             if self._is_spelled(column):
-                value, type_ = _trimmed(f"{column}::VARCHAR"), TEXT
+                value = f"{column}::VARCHAR"
+                value, type_ = _float_text(value) if type_ == FLOAT else _trimmed(value), TEXT
             cases = [
                 f"WHEN {value} = {literal(old)} THEN {literal(new) if new else 'NULL'}"
                 for old, new in wanted.values.items()
@@ -282,6 +298,12 @@ def _quickest(column: str, reading: Reading) -> str:
         return reading.sql
     is_exact = f"q{column}::VARCHAR = {column} AND NOT suffix({column}, 'infinity')"
     return f"CASE WHEN {is_exact} THEN q{column} ELSE {reading.sql} END"
+
+
+def _float_text(text: str) -> str:
+    """A float as `spell` writes it."""
+    computed = f"'(\\.[0-9]{{{MAX_EXPONENT_SCALE + 1},}})$'"
+    return f"regexp_replace(regexp_replace({text}, '\\.0$', ''), {computed}, '\\1e+0')"
 
 
 def _trimmed(text: str) -> str:

@@ -9,9 +9,9 @@ from datetime import datetime
 from functools import lru_cache
 from typing import NamedTuple
 
-from olapkit.loading.sources.columns import DATE, TIME, TIMESTAMP, ZONED, literal
+from olapkit.loading.sources.columns import DATE, MOMENTS, TIME, TIMESTAMP, ZONED, literal
 from olapkit.loading.sources.readings import Clues, Reading, undecided
-from olapkit.schema.sources import DATE_ORDERS
+from olapkit.schema.sources import DATE_ORDERS, SERIAL
 
 _ISO_DATE = "[0-9]{4}-[0-9]{2}-[0-9]{2}"
 _CLOCK = r"(?:[01]?[0-9]|2[0-3]):[0-5][0-9](?::[0-5][0-9](?:[.,][0-9]{1,6}0*)?)?"
@@ -48,7 +48,13 @@ def read_dates(column: str, values: Sequence[str], clues: Clues) -> Reading | No
         reading = _read_format(column, values, clues.dates, clues)
         if reading.suited:
             return reading
+    if clues.dates == SERIAL and (clues.type or clues.stored) in MOMENTS:
+        reading = _read_serial(column, values, clues.type or clues.stored or DATE)
+        if reading.suited:
+            return reading
     matches = [match for value in values if (match := _VALUE.fullmatch(value))]
+    if clues.stored == DATE and all(_is_midnight(match) for match in matches):
+        clues = replace(clues, type=DATE)
     orders = [clues.dates] if clues.dates in DATE_ORDERS else DATE_ORDERS
     found = {
         order: {m[0]: form for m in matches if (form := _form(m, order, clues))} for order in orders
@@ -105,6 +111,10 @@ def _form(match: re.Match[str], order: str, clues: Clues) -> _Form | None:
     if not _parses(match["date"], format_):
         return None
     return _Form(format_, ZONED if match["zone"] else TIMESTAMP if match["clock"] else DATE)
+
+
+def _is_midnight(match: re.Match[str]) -> bool:
+    return not match["zone"] and not (match["clock"] or "").strip("0:.")
 
 
 def _may_be_code(match: re.Match[str], clues: Clues) -> bool:
@@ -183,6 +193,15 @@ def _cast(value: str, source: str, target: str) -> str:
     if target == DATE:
         return f"CASE WHEN {value} = {value}::DATE THEN {value}::DATE END"
     return f"timezone('UTC', {value}::TIMESTAMP)" if target == ZONED else f"{value}::TIMESTAMP"
+
+
+def _read_serial(column: str, values: Sequence[str], type_: str) -> Reading:
+    """The reading as a spreadsheet's count of days, to the second."""
+    pattern = "[1-9][0-9]{2,5}(?:[.,][0-9]+)?"
+    seconds = f"round(replace({column}, ',', '.')::DOUBLE * 86400)::BIGINT"
+    value = _cast(f"(TIMESTAMP '1899-12-30' + to_seconds({seconds}))", TIMESTAMP, type_)
+    sql = f"CASE WHEN regexp_full_match({column}, '{pattern}') THEN {value} END"
+    return Reading(type_, sql, sum(bool(re.fullmatch(pattern, value)) for value in values))
 
 
 def _read_format(column: str, values: Sequence[str], format_: str, clues: Clues) -> Reading:

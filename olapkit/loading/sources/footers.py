@@ -1,14 +1,15 @@
-"""Notices a last row that sums up the others, or comments on them, and is no data."""
+"""Notices rows that sum up the others, or comment on them, and are no data."""
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Sequence
 from decimal import Decimal
 
 from olapkit.errors import OlapError
-from olapkit.loading.sources.columns import ROW, is_number
-from olapkit.loading.sources.conversion import REFUSED, Conversion
+from olapkit.loading.sources.columns import ROW, TEXT, is_number
+from olapkit.loading.sources.conversion import REFUSED, SAMPLE_ROWS, Conversion
 
 _TOTAL = re.compile(
     r"((grand|sub|overall)[ -]?)?"
@@ -20,13 +21,39 @@ _TOTAL = re.compile(
 
 def check_foot(conversion: Conversion) -> None:
     """Refuse an input whose last row may be a footer, unless the source says how many it has."""
-    if not conversion.raw.may_have_footer or conversion.input.source.footer is not None:
+    footer = conversion.input.source.footer
+    if not conversion.raw.may_have_footer or footer == 0:
         return
     [(count,)] = conversion.scratch.rows(f"SELECT count(*) FROM {conversion.table}")
-    if count > 1 and (kind := _kind_of_footer(conversion, count - 1)):
+    _check_subtotals(conversion, count - (footer is None))
+    if footer is None and count > 1 and (kind := _kind_of_footer(conversion, count - 1)):
         fix = "add footer: 1 to the source to leave it out, or footer: 0 if it is data."
         cause = f"The last row looks like {kind}."
         raise OlapError("footer-row", cause, fix, conversion.place(count - 1))
+
+
+def _check_subtotals(conversion: Conversion, end: int) -> None:
+    """Refuse a row before `end` that is labelled as a total, and is the sum of all above it."""
+    types = {column: reading.type for column, reading in conversion.readings.items()}
+    texts = [column for column, type_ in types.items() if type_ == TEXT]
+    numbers = [column for column, type_ in types.items() if is_number(type_)]
+    if not texts or not numbers:
+        return
+    rows = f"(FROM ({conversion.rows}) WHERE {ROW} < {min(end, SAMPLE_ROWS)})"
+    labelled = f"regexp_matches(concat_ws(' ', {', '.join(texts)}), '(?i)\\b(sub)?totals?\\b')"
+    [(row,)] = conversion.scratch.rows(f"SELECT min({ROW}) FROM {rows} WHERE {labelled}")
+    if row is None or row < 2:
+        return
+    sums = ", ".join(
+        f"sum({c}::DOUBLE) FILTER ({ROW} < {row}), any_value({c}::DOUBLE) FILTER ({ROW} = {row})"
+        for c in numbers
+    )
+    [found] = conversion.scratch.rows(f"SELECT {sums} FROM {rows}")
+    pairs = [pair for pair in zip(found[::2], found[1::2], strict=True) if all(pair)]
+    if 2 * sum(math.isclose(*pair) for pair in pairs) > len(pairs):
+        cause = "This row is a subtotal of those above it, which would be counted twice."
+        fix = "remove the rows of totals, or add footer: 0 to the source if they are data."
+        raise OlapError("subtotal-row", cause, fix, conversion.place(row))
 
 
 def may_have_footers(conversion: Conversion) -> bool:

@@ -23,6 +23,7 @@ _MINUS = "\u2212"
 _CURRENCIES = "$€£¥₹"
 _SEPARATORS = {",": ",", ".": r"\.", "'": "['\u2019]", " ": "[ \u00a0\u202f]"}
 _PLAIN = re.compile(r"-?[0-9]*[.,]?[0-9]+")
+_PLAIN_FLOAT = re.compile(r"-?(?:0|[1-9][0-9]{0,20})(?:\.[0-9]+)?(?:[eE][-+][0-9]{1,2})?")
 _PHONE = re.compile(r"\+[0-9 ]{7,}")
 _FLOAT_WORDS = "(?i)[-+]?(nan|inf|infinity)"
 
@@ -130,6 +131,13 @@ def _reading(column: str, style: _Style, values: Sequence[str], clues: Clues) ->
         bare = f"|-?{point}[0-9]{{1,{digits[1]}}}{zeros}" if digits[1] else ""
         test = f"regexp_full_match({column}, '-?{style.whole}{fraction}{bare}')"
         plain = column if style.decimal == "." else f"replace({column}, ',', '.')"
+    elif (
+        style.decimal == "."
+        and not style.thousands
+        and all(map(_PLAIN_FLOAT.fullmatch, values))
+        and not digits
+    ):
+        test, plain = f"regexp_full_match({column}, '{_PLAIN_FLOAT.pattern}')", column
     else:
         plain = style.plain_sql(column)
         test = f"regexp_full_match({column}, {literal(style.pattern)})"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate
@@ -10,7 +11,14 @@ from typing import Any, Self
 import duckdb
 
 from olapkit.errors import OlapError, Place
-from olapkit.loading.sources.columns import INTEGER, TEXT, column_key, declared_name, digits_of
+from olapkit.loading.sources.columns import (
+    INTEGER,
+    MOMENTS,
+    TEXT,
+    column_key,
+    declared_name,
+    digits_of,
+)
 from olapkit.loading.sources.conversion import Conversion, Wanted
 from olapkit.loading.sources.inputs import Input
 from olapkit.loading.sources.opening import convert_all
@@ -116,7 +124,9 @@ def _misfit_error(part: Conversion) -> OlapError:
     shown = repr(value if len(value) <= 80 else value[:77] + "...")
     cause = f"Column '{name}' has {shown}, which does not fit its type, {declared_name(type_)}."
     fix = "correct it, list it under 'missing', or declare a type that holds it under 'columns'"
-    if type_.startswith(("DATE", "TIMESTAMP")):
+    if type_ in MOMENTS and re.fullmatch(r"[0-9]{5}([.,][0-9]+)?", value):
+        fix = "if this is a spreadsheet's count of days, add dates: serial to the source"
+    elif type_ in MOMENTS:
         fix += " (timestamptz for times with a zone). The source's 'dates' sets a spelling"
     elif digits_of(type_) and ("," in value or value.count(".") > 1):
         fix += ". The source's 'decimal' and 'thousands' set a spelling"

@@ -1,0 +1,246 @@
+import csv
+import os
+import random
+import shutil
+import sqlite3
+import uuid
+from collections import Counter
+from contextlib import closing
+from decimal import Decimal
+from pathlib import Path
+
+import duckdb
+import pytest
+import sqlalchemy as sa
+import xlsxwriter
+import yaml
+from click.testing import CliRunner
+
+import olapkit
+from olapkit.cli import main
+from olapkit.errors import OlapError
+from olapkit.loading.inference import infer_schema
+
+SAMPLE = Path(__file__).parents[2] / "sample_data"
+
+
+@pytest.fixture(autouse=True)
+def in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+class Inferred:
+    """A schema, built as it was printed."""
+
+    def __init__(self, *sources, **options):
+        self.text = infer_schema(*sources, **options)
+        document = yaml.safe_load(self.text)
+        self.dimensions, self.facts = document.get("dimensions", {}), document["facts"]
+        Path("schema.yaml").write_text(self.text, encoding="utf-8")
+        with olapkit.build("schema.yaml", "inferred.duckdb") as warehouse:
+            for name, fact in self.facts.items():
+                assert warehouse.cube(name).measures(*fact["measures"]).to_arrow().num_rows == 1
+
+    def totals(self, cube, measure, level):
+        with olapkit.open("inferred.duckdb") as warehouse:
+            rows = warehouse.cube(cube).measures(measure).by(level).to_arrow().to_pylist()
+        totals = Counter()
+        for row in rows:
+            totals[row[level]] += row[measure]
+        return dict(totals)
+
+
+def write(name, text):
+    Path(name).parent.mkdir(parents=True, exist_ok=True)
+    Path(name).write_text(text, encoding="utf-8")
+
+
+def test_the_bare_foodmart_tables_give_the_sales_snowflake(reference_data):
+    Path("foodmart").mkdir()
+    for path in (reference_data / "foodmart").glob("*.parquet"):
+        shutil.copy(path, "foodmart")
+    schema = Inferred("foodmart")
+    assert set(schema.facts) == {"sales", "inventory", "salary"}
+    assert set(schema.facts["sales"]["dimensions"]) == {
+        "date",
+        "product",
+        "customer",
+        "promotion",
+        "store",
+    }
+    product, store = schema.dimensions["product"], schema.dimensions["store"]
+    assert list(product["joins"]) == ["product_class"]
+    assert product["hierarchies"]["category"] == [
+        "family",
+        "department",
+        "category",
+        "subcategory",
+        "name",
+    ]
+    assert store["hierarchies"]["geography"] == ["country", "state", "city", "name"]
+    assert schema.dimensions["employee"]["parent"] == "supervisor_id"
+    assert schema.totals("sales", "store_sales", "date.year")[1997] == Decimal(
+        "565238.13"
+    )  # Mondrian's
+
+
+def test_online_retail_has_products_and_customers_inside(reference_data):
+    path = reference_data / "online_retail.parquet"
+    schema = Inferred(path)
+    roles = {"date": "InvoiceDate", "customer": "CustomerID", "product": "StockCode"}
+    assert schema.facts["online_retail"]["dimensions"] == roles
+    expected = duckdb.sql(f"SELECT Country, sum(Quantity) FROM '{path}' GROUP BY 1").fetchall()
+    assert schema.totals("online_retail", "quantity", "online_retail.country") == dict(expected)
+
+
+def test_the_sample_data_gives_a_galaxy():
+    schema = Inferred(SAMPLE)
+    assert {"sales", "returns", "shipping", "stock"} <= set(schema.facts)
+    assert schema.facts["sales"]["source"].endswith("sales/*.parquet")
+    assert schema.facts["stock"]["measures"]["quantity"] == "closing(sum(quantity))"
+    assert schema.dimensions["store"]["hierarchies"]["geography"] == [
+        "region",
+        "state",
+        "city",
+        "name",
+    ]
+
+
+def test_a_flat_file_gives_dimensions_and_hierarchies_from_its_dependencies():
+    generator, expected = random.Random(1), Counter()
+    with Path("Sales 2024.csv").open("w", newline="") as file:
+        writer = csv.writer(file)
+        writer.writerow(["Sold On", "SKU", "Shelf", "Aisle", "Town", "Land", "Order", "Net (EUR)"])
+        for _ in range(500):
+            sku, town, net = (
+                generator.randrange(24),
+                generator.randrange(6),
+                generator.randrange(99),
+            )
+            place = (f"T{town}", f"L{town // 3}")
+            writer.writerow(
+                ["31.01.2024", f"P{sku}", f"S{sku // 3}", f"A{sku // 12}", *place, net % 7, net]
+            )
+            expected[f"A{sku // 12}"] += net
+    schema = Inferred("Sales 2024.csv")
+    chains = [list(each.get("hierarchies", {}).values()) for each in schema.dimensions.values()]
+    assert chains == [[], [["aisle", "shelf", "sku"]], [["land", "town"]]]
+    assert schema.totals("sales", "net_eur", "item.aisle") == expected
+
+
+def test_codes_refer_without_a_name_and_whole_numbers_do_not():
+    write("d/airports.csv", "faa,name\nEWR,Newark\nJFK,Kennedy\nLAX,Los Angeles\n")
+    write("d/gates.csv", "gate_id,pier\n1,A\n2,A\n3,B\n")
+    write("d/README.txt", "Flights, and where they went\n")
+    write("d/flights/jan.csv", "origin,dest,seats\nEWR,LAX,1\nJFK,LAX,NA\n")
+    write("d/flights/feb.csv", "origin,dest,seats\nLAX,JFK,2\nJFK,EWR,3\n")
+    schema = Inferred("d")
+    assert schema.facts["flights"]["missing"] == ["NA"]
+    assert list(schema.dimensions) == ["airport"]
+    assert "gates.csv" in schema.text.splitlines()[0]
+    assert schema.totals("flights", "seats", "dest.name") == {
+        "Los Angeles": 1,
+        "Kennedy": 2,
+        "Newark": 3,
+    }
+
+
+TABLES = [
+    "CREATE TABLE regions (id integer PRIMARY KEY, name text)",
+    "CREATE TABLE customers (id integer PRIMARY KEY, name text, home integer REFERENCES regions)",
+    "CREATE TABLE products (id integer PRIMARY KEY, name text, price numeric(8, 2))",
+    "CREATE TABLE orders (id int PRIMARY KEY, customer_id int, ordered_on date, fee int)",
+    """CREATE TABLE order_lines (order_id integer REFERENCES orders (id), line integer,
+        item integer REFERENCES products (id), quantity integer, PRIMARY KEY (order_id, line))""",
+    "CREATE TABLE nothing_yet (id integer)",
+    "INSERT INTO regions VALUES (1, 'East'), (2, 'West')",
+    "INSERT INTO customers VALUES (1, 'Ann', 1), (2, 'Bob', 2), (3, 'Ann', 2)",
+    "INSERT INTO products VALUES (1, 'Tea', 2.50), (2, 'Jam', 3.25)",
+    "INSERT INTO orders VALUES (1, 1, '2024-01-31', 5), (2, 2, '2024-02-01', 7)",
+    "INSERT INTO orders VALUES (3, 3, '2024-02-01', 0)",
+    "INSERT INTO order_lines VALUES (1, 1, 1, 2), (1, 2, 2, 1), (2, 1, 1, 4), (3, 1, 2, 8)",
+]
+
+
+def check_orders(schema):
+    assert schema.facts["order_lines"]["key"] == ["order_id", "line"]
+    assert schema.totals("order_lines", "quantity", "customer.region") == {"East": 3, "West": 12}
+    assert schema.totals("order_lines", "quantity", "product.name") == {"Tea": 6, "Jam": 9}
+    assert schema.totals("orders", "fee", "date.month") == {"2024-01": 5, "2024-02": 7}
+
+
+@pytest.mark.parametrize("source", ["shop.db", "sqlite:///shop.db"])
+def test_a_sqlite_database(source):
+    with closing(sqlite3.connect("shop.db")) as connection:
+        connection.executescript(";".join(TABLES))
+    check_orders(Inferred(source))
+
+
+def test_a_postgresql_database_and_its_password(monkeypatch):
+    if not (server := os.environ.get("OLAPKIT_TEST_POSTGRES")):
+        pytest.skip("OLAPKIT_TEST_POSTGRES does not name a server; .ci/postgres starts one")
+    url = sa.make_url(server).set(database=f"shop_{uuid.uuid4().hex}")
+
+    def run(where, *statements):
+        with sa.create_engine(
+            where, isolation_level="AUTOCOMMIT", poolclass=sa.NullPool
+        ).connect() as db:
+            for statement in statements:
+                db.exec_driver_sql(statement)
+
+    run(server, f"CREATE DATABASE {url.database}")
+    try:
+        run(url, *TABLES)
+        monkeypatch.setenv("DATABASE_PASSWORD", url.password)
+        schema = Inferred(url.render_as_string(hide_password=False))
+    finally:
+        run(server, f"DROP DATABASE {url.database}")
+    assert url.password not in schema.text
+    check_orders(schema)
+
+
+def test_each_sheet_of_a_workbook_is_a_table():
+    sheets = {
+        "Stores": [["Store ID", "Store Name"], [1, "Quay"], [2, "Mill"]],
+        "Sales": [["Store ID", "Amount"], [1, 5], [2, 7], [2, 1], ["Total", 13]],
+    }
+    with xlsxwriter.Workbook("shop.xlsx") as workbook:
+        for name, rows in sheets.items():
+            sheet = workbook.add_worksheet(name)
+            for number, row in enumerate(rows):
+                sheet.write_row(number, 0, row)
+    schema = Inferred("shop.xlsx")
+    assert "footer: 1" in schema.text.splitlines()[0]
+    assert schema.totals("sales", "amount", "store.name") == {"Quay": 5, "Mill": 8}
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        "group,select",
+        "a.b,1st",
+        "no,null",
+        '\'a\': #1,"x""y"',
+        "区域,金额",
+        "date,row_count",
+        "t,t_id",
+    ],
+)
+def test_any_names_make_a_schema_that_builds(header):
+    write("t.csv", f"{header}\nx,1\ny,2\nx,4\n")
+    assert list(Inferred("t.csv").facts) == ["t"]
+
+
+def test_the_command_takes_settings_and_writes_paths_for_the_schemas_folder():
+    write("data/sales.csv", "sold_on,amount\n01/02/2026,5\n")
+    with pytest.raises(OlapError, match="--set"):
+        infer_schema("data")
+    Path("schemas").mkdir()
+    arguments = ["data", "--set", "dates=dmy", "-o", "schemas/shop.yaml"]
+    assert CliRunner().invoke(main, ["init", *arguments]).exit_code == 0
+    with olapkit.build("schemas/shop.yaml", "shop.duckdb") as warehouse:
+        rows = warehouse.cube("sales").measures("amount").by("date.month").to_arrow().to_pylist()
+    assert rows == [{"date.month": "2026-02", "amount": 5}]
+    write("schemas/shop.yaml", "# edited")
+    assert CliRunner().invoke(main, ["init", *arguments]).exit_code != 0
+    assert Path("schemas/shop.yaml").read_text() == "# edited"
