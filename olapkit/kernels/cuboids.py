@@ -123,7 +123,7 @@ class _Pass(ThreadPoolExecutor):
     ) -> None:
         super().__init__(cores())
         self._levels, self._tallies, self._rows = levels, tallies, rows
-        self._parent_codes = [np.zeros(size, np.int32) for size in levels.sizes]
+        self._parent_codes = [np.full(size, -1, np.int32) for size in levels.sizes]
         self._bitmaps = {
             cuboid: [Bitmaps(cuboid, [levels.sizes[at] for at in cuboid], bits) for bits in lengths]
             for cuboid, lengths in bitmaps.items()
@@ -193,7 +193,7 @@ class _Pass(ThreadPoolExecutor):
         codes = np.empty((len(self._levels), batch.length), np.int32)
         for level, parent in enumerate(self._levels.parents):
             codes[level] = batch.codes[level]
-            if parent is not None:
+            if parent is not None and self._parent_codes[level].min() < 0:
                 self._parent_codes[level][codes[level]] = batch.codes[parent]
         tallies = np.empty((batch.length, self._tallies.layout.width), np.int64)
         return Block(range(len(codes)), codes, self._tallies.encode(batch.values, tallies))

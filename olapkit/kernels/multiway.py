@@ -11,7 +11,7 @@ which lack those levels, are the smallest there are. Unlike the paper, we hold a
 that are not empty, and pass over any chunk whose total fails the conditions.
 """
 
-from olapkit.kernels.native import ahead, hot, lowest_bit, pointer
+from olapkit.kernels.native import LOW, ahead, hot, lowest_bit, pointer
 from olapkit.kernels.parts import merge
 from olapkit.kernels.space import (
     FAMILY,
@@ -28,7 +28,6 @@ CHUNK = 1 << 18
 """The most cells in a chunk."""
 BLOCK = 512
 """The number of rows whose places in a chunk are worked out together."""
-_LOW = 2**32 - 1  # Tells the compiler that a product needs only the cheap instruction.
 
 
 @hot
@@ -52,7 +51,7 @@ def sweep(space: Space, task: Task, volume: int) -> None:
                 for number in range(length):
                     words[number] = block[number * width + gathered]
             for number in range(length):
-                before = (places[number] & _LOW) * (field.size + 1 & _LOW)
+                before = (places[number] & LOW) * (field.size + 1 & LOW)
                 places[number] = before + (words[number] >> field.shift & field.mask)
         for number in range(length):
             tally = ahead(block, number * width + keys)

@@ -24,6 +24,9 @@ Codes: TypeAlias = NDArray[np.integer[Any]]
 Pointer: TypeAlias = Any
 F = TypeVar("F", bound=Callable[..., Any])
 
+LOW = 2**32 - 1
+"""Masking both factors with this lets the compiler multiply several pairs at once."""
+
 _OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 

@@ -1,4 +1,8 @@
-"""One cuboid's cells while they are summed: an array if they are dense, a hash table if not."""
+"""One cuboid's cells while they are summed: an array if they are dense, a list if not.
+
+A list's cells are found through slots: one for each place of the array while that is cheap, and
+else a hash table.
+"""
 
 import math
 from collections.abc import Sequence
@@ -8,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from olapkit.kernels.native import (
+    LOW,
     Codes,
     Pointer,
     Words,
@@ -25,6 +30,7 @@ MOST_PLACES = 2**63 - 1
 """A cell is known by its place in the cuboid's array, real or not, which must fit a word."""
 _BLOCK = 1024
 _AHEAD = 24
+_MOST_SLOTS = 1 << 21
 _SMALL = 1 << 16
 
 
@@ -41,11 +47,16 @@ def is_dense(volume: int, cells: int, rows: int) -> bool:
     return volume <= max(4 * cells, min(_SMALL, rows))
 
 
+def _is_hashed(volume: int, cells: int, rows: int) -> bool:
+    return volume > max(16 * cells, min(_MOST_SLOTS, rows))
+
+
 def table_bytes(volume: int, cells: int, rows: int, layout: Layout) -> int:
     """The memory that a table is expected to need."""
     if is_dense(volume, cells, rows):
         return 8 * volume * layout.width
-    return 8 * cells * (layout.width + 4)
+    slots = 4 * cells if _is_hashed(volume, cells, rows) else volume
+    return 8 * cells * (layout.width + 1) + 4 * slots
 
 
 class Table:
@@ -55,8 +66,8 @@ class Table:
         self, levels: Sequence[int], sizes: Sequence[int], cells: int, rows: int, layout: Layout
     ) -> None:
         self._levels, self._sizes, self._layout = levels, np.array(sizes, np.int64), layout
-        volume = math.prod(sizes)
-        self._dense = is_dense(volume, cells, rows)
+        self._volume = volume = math.prod(sizes)
+        self._dense, self._hashed = is_dense(volume, cells, rows), _is_hashed(volume, cells, rows)
         self._tallies = zeros(volume if self._dense else 0, layout.width)
         self._places, self._slots, self._used = np.empty(0, np.int64), np.empty(0, np.int32), 0
         if not self._dense:
@@ -69,7 +80,7 @@ class Table:
         while True:
             done, self._used = _add(
                 *(block.codes, lines, self._sizes, block.tallies, done, scratch),
-                *(self._tallies, self._layout, self._slots, self._places, self._used),
+                *(self._tallies, self._layout, self._slots, self._hashed, self._places, self._used),
             )
             if done == len(block.tallies):
                 return
@@ -94,8 +105,9 @@ class Table:
         self._tallies = zeros(room, self._layout.width)
         self._tallies[: self._used] = tallies
         self._places = np.empty(room, np.int64)
-        self._slots = np.zeros(1 << (2 * room - 1).bit_length(), np.int32)
-        _rehash(known, self._slots, self._places)
+        slots = 1 << (2 * room - 1).bit_length() if self._hashed else self._volume
+        self._slots = np.zeros(slots, np.int32)
+        _renumber(known, self._slots, self._hashed, self._places)
 
 
 class Bitmaps:
@@ -139,6 +151,7 @@ def _add(
     tallies: Words,
     layout: Layout,
     slots: Codes,
+    hashed: bool,
     places: Words,
     used: int,
 ) -> tuple[int, int]:
@@ -150,7 +163,7 @@ def _add(
         if len(slots):
             if used + length > len(places):
                 break
-            used = _number(found, length, pointer(slots), len(slots), pointer(places), used)
+            used = _number(found, length, slots, hashed, pointer(places), used)
         source = ahead(pointer(rows), done * layout.width)
         _merge_into(pointer(tallies), found, source, length, layout)
         done += length
@@ -178,10 +191,16 @@ def _locate(
     """Find the places of `length` rows."""
     for number in range(length):
         found[number] = 0
-    for axis in range(len(lines)):
-        line, size = ahead(pointer(codes), lines[axis] * codes.shape[1] + first), sizes[axis]
-        for number in range(length):
-            found[number] = found[number] * size + line[number]
+    stride = 1
+    for axis in range(len(lines) - 1, -1, -1):
+        line = ahead(pointer(codes), lines[axis] * codes.shape[1] + first)
+        if stride <= LOW:
+            for number in range(length):
+                found[number] += (line[number] & LOW) * (stride & LOW)
+        else:
+            for number in range(length):
+                found[number] += line[number] * stride
+        stride *= sizes[axis]
 
 
 @hot
@@ -196,14 +215,16 @@ def _merge_into(
 
 @hot
 def _number(
-    found: Pointer, length: int, slots: Pointer, capacity: int, places: Pointer, used: int
+    found: Pointer, length: int, table: Codes, hashed: bool, places: Pointer, used: int
 ) -> int:
     """Replace places by the numbers of their cells, given out in order. A slot holds one more."""
+    slots, last = pointer(table), len(table) - 1
     for index in range(length):
-        place = found[index]
-        slot = scramble(place) & capacity - 1
-        while slots[slot] and places[slots[slot] - 1] != place:
-            slot = slot + 1 & capacity - 1
+        slot = place = found[index]
+        if hashed:
+            slot = scramble(place) & last
+            while slots[slot] and places[slots[slot] - 1] != place:
+                slot = slot + 1 & last
         if not slots[slot]:
             places[used] = place
             used += 1
@@ -213,5 +234,5 @@ def _number(
 
 
 @kernel
-def _rehash(known: Words, slots: Codes, places: Words) -> None:
-    _number(pointer(known), len(known), pointer(slots), len(slots), pointer(places), 0)
+def _renumber(known: Words, slots: Codes, hashed: bool, places: Words) -> None:
+    _number(pointer(known), len(known), slots, hashed, pointer(places), 0)
