@@ -13,7 +13,7 @@ from olapkit.errors import OlapError
 
 COMMANDS = (
     "demo", "init", "build", "load", "describe", "query", "drill-through", "materialize",
-    "iceberg", "verify", "mart", "export", "report", "serve",
+    "iceberg", "verify", "mart", "export", "report", "mine", "serve",
 )  # fmt: skip
 
 

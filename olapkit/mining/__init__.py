@@ -1,0 +1,37 @@
+"""Data mining on a slice of a cube.
+
+Each method takes a query first. It reads the query's cells if it has levels, and else the fact
+rows under its filter. A method's module is imported when the method is first used.
+
+>>> from olapkit import mining
+>>> mining.rules(sales, basket="ticket", item="product.name", min_support="1%")  # doctest: +SKIP
+"""
+
+from importlib import import_module
+from typing import Any
+
+METHODS: dict[str, str] = {
+    # Patterns
+    # Discovery and preparation
+    # Classification and clustering
+    # Graphs, relations, text, web logs, places and media
+}
+"""Each method, and the module that defines it. `olapkit mine` has a command for each."""
+
+OTHERS = {
+    "Mined": "results",
+    "run_task": "tasks",
+}
+"""The other public names."""
+
+__all__ = [*METHODS, *OTHERS]
+
+
+def __getattr__(name: str) -> Any:
+    if module := METHODS.get(name) or OTHERS.get(name):
+        return getattr(import_module(f"{__name__}.{module}"), name)
+    raise AttributeError(f"module '{__name__}' has no attribute '{name}'")
+
+
+def __dir__() -> list[str]:
+    return __all__

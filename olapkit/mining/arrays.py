@@ -1,0 +1,57 @@
+"""Columns as numpy arrays: members as dense codes, and numbers as floats."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from olapkit.api import Query
+from olapkit.errors import OlapError
+from olapkit.mining.reading import Columns, read
+from olapkit.output.values import is_number
+
+MISSING = -1
+
+
+class Coded(NamedTuple):
+    """Each row's position in `members`, which are distinct and sorted, or `MISSING`."""
+
+    codes: NDArray[np.int32]
+    members: pa.Array
+
+    def decode(self, codes: NDArray[np.integer]) -> pa.Array:
+        return self.members.take(pa.array(codes, mask=codes < 0))
+
+
+def encode(column: pa.Array | pa.ChunkedArray) -> Coded:
+    """Code a column. NULL and NaN are missing."""
+    if pa.types.is_dictionary(column.type):
+        column = column.cast(column.type.value_type)
+    if pa.types.is_floating(column.type):
+        column = pc.if_else(pc.is_nan(column), None, pc.add(column, 0))  # -0.0 is 0.0
+    if pa.types.is_nested(column.type):
+        cause = f"A column of {column.type} has no members to count."
+        raise OlapError("bad-value", cause, "name a column of single values.")
+    found = pc.dictionary_encode(column)
+    found = found.combine_chunks() if isinstance(found, pa.ChunkedArray) else found
+    order = pc.sort_indices(found.dictionary).to_numpy()
+    ranks = np.full(len(order) + 1, MISSING, np.int32)
+    ranks[order] = np.arange(len(order))
+    return Coded(ranks[found.indices.fill_null(MISSING).to_numpy()], found.dictionary.take(order))
+
+
+def read_coded(q: Query, columns: Columns, *, ordered: bool = True) -> dict[str, Coded]:
+    """Read cells or fact rows, with each column coded."""
+    table = read(q, columns, ordered=ordered)
+    return {name: encode(table[name]) for name in table.column_names}
+
+
+def floats(column: pa.Array | pa.ChunkedArray, name: str) -> NDArray[np.float64]:
+    """A column of numbers or truth values, with NaN for NULL."""
+    if not (is_number(column.type) or column.type in (pa.bool_(), pa.null())):
+        raise OlapError("not-a-number", f"'{name}' does not hold numbers.", "name one that does.")
+    return np.asarray(column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False))

@@ -1,0 +1,151 @@
+"""Task files: the data, the kind of knowledge, hierarchies, thresholds and presentation."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from sqlglot import exp
+
+import olapkit
+from olapkit import mining
+from olapkit.api import Query, Warehouse
+from olapkit.api.lone import schema_for
+from olapkit.errors import OlapError, suggest
+from olapkit.mining.methods import parameters
+from olapkit.mining.presentation import Presentation
+from olapkit.mining.results import Mined
+from olapkit.output import FORMATS
+from olapkit.schema.document import Node, read_yaml
+
+_SETTINGS = ("knowledge", "hierarchies", "thresholds")
+_DATA = (
+    *("warehouse", "cube", "measures", "by", "slice", "dice"),
+    *("where", "having", "order", "limit", "top", "as_of"),
+)
+
+
+def run_task(path: str | Path, warehouse: Warehouse | None = None, *, show: bool = False) -> Mined:
+    """Run a task file, and write the files and the table that it asks for.
+
+    Its paths start from its own folder. A `warehouse` takes the place of the one that it names.
+    With `show`, rows that go to no file are printed.
+    """
+    folder, root = Path(path).parent, read_yaml(Path(path), "task")
+    root.allow("data", *_SETTINGS, "presentation")
+    data = root["data"].allow(*_DATA)
+    named = None if warehouse else data.required("warehouse", "retail.duckdb").text()
+    call, presentation = _call(root, folder), _presentation(root["presentation"], folder)
+    if named and presentation.save and schema_for(folder / named):
+        cause = f"'{named}' is built in memory, so a saved table would be lost."
+        root["presentation"]["save"].reject("not-a-warehouse", cause, "name a warehouse's file.")
+    root.mistakes.raise_any()
+    with root.mistakes.collect(data.place):
+        q = _query(warehouse or olapkit.open(folder / (named or "")), data)
+    root.mistakes.raise_any()
+    try:
+        result: Mined = getattr(mining, call.method)(q, **call.arguments)
+    except OlapError as error:
+        node = call.nodes.get(error.place.file) if error.place else root["knowledge"]
+        error.place = error.place if node is None else node.place
+        raise
+    presentation.deliver(result, show=show)
+    return result
+
+
+@dataclass(frozen=True, slots=True)
+class _Call:
+    method: str
+    arguments: Mapping[str, Any]
+    nodes: Mapping[str, Node]
+
+
+def _call(root: Node, folder: Path) -> _Call:
+    chosen = root.required("knowledge", "{method: rules}")
+    name = (chosen and chosen.required("method", "rules").text()) or ""
+    name = name.lower().replace("-", "_")
+    if name not in mining.METHODS:
+        if name:
+            fix = suggest(name, mining.METHODS, "methods")
+            chosen["method"].reject("unknown-method", f"There is no method '{name}'.", fix)
+        root.mistakes.raise_any()
+    known = parameters(getattr(mining, name))
+    defined = {
+        key: _grouping(key, node) for key, node in root["hierarchies"].entries() if "of" in node
+    }
+    arguments, nodes = {}, {}
+    for part in _SETTINGS:
+        for key, node in root[part].entries():
+            if (part, key) == ("knowledge", "method") or (part == "hierarchies" and key in defined):
+                continue
+            parameter = known.get(key.replace("-", "_"))
+            if parameter is None:
+                cause = f"'{name}' has no parameter '{key}'."
+                node.reject("unknown-parameter", cause, suggest(key, known, "parameters"))
+            elif parameter.name in nodes:
+                node.reject("repeated-key", f"'{key}' is given twice.", "remove one of them.")
+            else:
+                value = _substituted(node.plain(), defined)
+                is_path = Path in parameter.kinds and isinstance(value, str)
+                arguments[parameter.name] = folder / value if is_path else value
+                nodes[parameter.name] = node
+    return _Call(name, arguments, nodes)
+
+
+def _grouping(name: str, node: Node) -> str:
+    """A level of the task's own, as `name = expression`: groups of members, or bands."""
+    node.allow("of", "groups", "bands")
+    if ("groups" in node) == ("bands" in node):
+        node.reject("missing-key", f"'{name}' needs 'groups' or 'bands'.", "give one of the two.")
+    of = f"({node['of'].text()})"
+    tests = {
+        label: f"{of} IN ({', '.join(map(_literal, members.texts())) or 'NULL'})"
+        for label, members in node["groups"].entries()
+    }
+    edges = {}
+    for label, edge in node["bands"].entries():
+        try:
+            edges[label] = float(edge.text() or "")
+        except ValueError:
+            edge.reject("bad-value", f"The band '{label}' has no lower edge.", "give a number.")
+    for label in sorted(edges, key=edges.__getitem__, reverse=True):
+        tests[label] = f"{of} >= CAST('{edges[label]}' AS DOUBLE)"
+    cases = " ".join(f"WHEN {test} THEN {_literal(label)}" for label, test in tests.items())
+    return f'"{name}" = CASE {cases} END'
+
+
+def _literal(text: str) -> str:
+    return exp.Literal.string(text).sql("duckdb")
+
+
+def _substituted(value: Any, defined: Mapping[str, str]) -> Any:
+    if isinstance(value, list):
+        return [_substituted(each, defined) for each in value]
+    if isinstance(value, dict):
+        return {key: _substituted(each, defined) for key, each in value.items()}
+    return defined.get(value, value)
+
+
+def _query(warehouse: Warehouse, data: Node) -> Query:
+    q = warehouse.cube(data["cube"].text()).measures(*data["measures"].texts())
+    q = q.by(*data["by"].texts()).where(*data["where"].texts()).having(*data["having"].texts())
+    for level, member in data["slice"].entries():
+        q = q.slice(level, member.texts() if len(member.items()) > 1 else member.text())
+    for level, members in data["dice"].entries():
+        q = q.dice({level: [each.text() for each in members.items()]})
+    limit, top = (data[key].integer(0, 10**18) for key in ("limit", "top"))
+    q = q if limit is None else q.limit(limit)
+    q = q if top is None else q.top(top)
+    q = q.as_of(day) if (day := data["as_of"].text()) else q
+    return q.order_by(*data["order"].texts())
+
+
+def _presentation(node: Node, folder: Path) -> Presentation:
+    node.allow("format", "output", "plot", "save", "replace")
+    target, plot = (folder / text if (text := node[k].text()) else None for k in ("output", "plot"))
+    with node.mistakes.collect(node.place):
+        format, name = node["format"].choice(*FORMATS), node["save"].text()
+        return Presentation(format, target, plot, name, node["replace"].flag())
+    return Presentation()
