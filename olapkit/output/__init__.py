@@ -5,6 +5,24 @@ are levels. Each writer is imported when it is used, so printing a table costs a
 """
 
 from olapkit.output.shape import Heading, Shape
-from olapkit.output.writing import FORMATS, choose_format, spreads, to_html, to_text, write
+from olapkit.output.writing import (
+    FORMATS,
+    choose_format,
+    spreads,
+    to_html,
+    to_text,
+    write,
+    write_bytes,
+)
 
-__all__ = ["FORMATS", "Heading", "Shape", "choose_format", "spreads", "to_html", "to_text", "write"]
+__all__ = [
+    "FORMATS",
+    "Heading",
+    "Shape",
+    "choose_format",
+    "spreads",
+    "to_html",
+    "to_text",
+    "write",
+    "write_bytes",
+]

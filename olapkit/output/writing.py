@@ -54,10 +54,10 @@ def write(
         from olapkit.output.files import replacing
 
         with replacing(target) as file:
-            _write_bytes(reader, shape, format, file)
+            write_bytes(reader, shape, format, file)
     elif not sys.stdout.isatty() and hasattr(sys.stdout, "buffer"):
         sys.stdout.flush()
-        _write_bytes(reader, shape, format, sys.stdout.buffer)
+        write_bytes(reader, shape, format, sys.stdout.buffer)
         sys.stdout.buffer.flush()
     elif format in _BINARY:
         cause = f"A terminal cannot show {format}."
@@ -100,7 +100,8 @@ def _grid(reader: pa.RecordBatchReader, shape: Shape) -> Grid:
     return Grid(reader, shape)
 
 
-def _write_bytes(reader: pa.RecordBatchReader, shape: Shape, format: str, file: BinaryIO) -> None:
+def write_bytes(reader: pa.RecordBatchReader, shape: Shape, format: str, file: BinaryIO) -> None:
+    """Stream a result into an open file."""
     if format == "parquet":
         _write_parquet(_long(reader), file)
     elif format == "xlsx":
