@@ -1,0 +1,39 @@
+from pathlib import Path
+
+import click
+
+from olapkit.cli import options
+from olapkit.errors import OlapError, Place
+
+
+@click.command("report")
+@click.argument("db")
+@click.argument("source", metavar="REPORT", type=click.Path(path_type=Path))
+@click.option(
+    "-o",
+    "--output",
+    required=True,
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="The .html or .xlsx file to write.",
+)
+@click.option("--set", "settings", multiple=True, metavar="NAME=V", help="Set a parameter.")
+def command(db: str, source: Path, output: Path, settings: tuple[str, ...]) -> None:
+    """Turn Markdown with SQL blocks into a page or a workbook.
+
+    The page is one file that works offline. All queries see one state of the data.
+
+    \b
+    Examples:
+      olapkit report retail.duckdb sample_data/sales_report.md -o sales.html
+      olapkit report retail.duckdb sample_data/sales_report.md --set year=2024 -o sales.xlsx
+    """
+    from olapkit.reporting import report
+
+    report(options.open_once(db), source, output, dict(map(_setting, settings)))
+
+
+def _setting(text: str) -> tuple[str, str]:
+    name, separator, value = text.partition("=")
+    if not separator:
+        raise OlapError("bad-value", f"'{text}' has no value.", "write NAME=VALUE.", Place("--set"))
+    return name.strip(), value

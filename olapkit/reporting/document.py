@@ -1,0 +1,148 @@
+"""Read a report: its front matter, its prose and its SQL blocks."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from markdown_it import MarkdownIt
+from markdown_it.token import Token
+
+from olapkit.errors import Mistakes, OlapError, Place
+from olapkit.output.charts import KINDS
+from olapkit.output.numbers import NumberFormat
+from olapkit.reporting.parameters import Parameter, parse_parameter
+from olapkit.schema.document import Node, parse_yaml
+
+MAX_BYTES = 1_000_000
+MARKDOWN = MarkdownIt("commonmark", {"html": False}).enable(["table", "strikethrough"])
+_FRONT_MATTER = re.compile(r"---[ \t]*\n(.*?)^---[ \t]*$", re.DOTALL | re.MULTILINE)
+_SETTING = re.compile(r"\s*--\|")
+
+
+@dataclass(frozen=True, slots=True)
+class Block:
+    """A query, and the settings that say how to show its result."""
+
+    sql: str
+    place: Place
+    show: str
+    name: str | None
+    title: str
+    note: str
+    rows: tuple[str, ...] | None
+    pivot: tuple[str, ...]
+    formats: Mapping[str, str]
+    labels: Mapping[str, str]
+
+    @property
+    def is_chart(self) -> bool:
+        return self.show not in ("table", "figures", "none")
+
+
+@dataclass(frozen=True, slots=True)
+class Document:
+    """Markdown tokens, and the block that each ```sql token stands for, by the token's index."""
+
+    path: Path
+    title: str
+    subtitle: str
+    parameters: Mapping[str, Parameter]
+    formats: Mapping[str, str]
+    labels: Mapping[str, str]
+    tokens: Sequence[Token]
+    blocks: Mapping[int, Block]
+
+
+def read_document(path: Path) -> Document:
+    text, mistakes = _read(path), Mistakes()
+    front = _FRONT_MATTER.match(text)
+    settings = parse_yaml(f"\n{front[1]}" if front else "", str(path), "the front matter")
+    settings.allow("title", "subtitle", "parameters", "formats", "labels")
+    if front:  # Blank lines keep the line numbers right.
+        text = "\n" * front[0].count("\n") + text[front.end() :]
+    tokens, blocks = MARKDOWN.parse(text), {}
+    for index, token in enumerate(tokens):
+        if token.type == "fence" and token.info.lower().split()[:1] == ["sql"] and token.map:
+            place = Place(str(path), token.map[0] + 1)
+            with mistakes.collect(place):
+                blocks[index] = _block(token, place)
+    document = Document(
+        path,
+        settings["title"].text() or "",
+        settings["subtitle"].text() or "",
+        {name: parse_parameter(node) for name, node in settings["parameters"].entries()},
+        _formats(settings["formats"]),
+        _texts(settings["labels"]),
+        tokens,
+        blocks,
+    )
+    with mistakes.collect():
+        settings.mistakes.raise_any()
+    _check_names(document, mistakes)
+    mistakes.raise_any()
+    return document
+
+
+def _read(path: Path) -> str:
+    place = Place(str(path))
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            cause = f"A report has at most {MAX_BYTES:,} bytes."
+            raise OlapError("too-large", cause, "check that this is the Markdown file.", place)
+        return path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        cause = f"Cannot read this file: {error.strerror}."
+        raise OlapError("unreadable-file", cause, "check the path.", place) from None
+    except UnicodeDecodeError:
+        cause = "This file is not UTF-8 text."
+        raise OlapError("unreadable-file", cause, "save it as UTF-8.", place) from None
+
+
+def _block(token: Token, place: Place) -> Block:
+    if token.info.split()[1:]:
+        fix = "put settings inside the block, on lines like '--| show: chart'."
+        raise OlapError("bad-block", f"Nothing may follow 'sql' in '```{token.info}'.", fix)
+    lines = (
+        line[mark.end() :] if (mark := _SETTING.match(line)) else ""
+        for line in token.content.split("\n")
+    )
+    settings = parse_yaml("\n" * (place.line or 0) + "\n".join(lines), place.file, "a block")
+    settings.allow("show", "name", "title", "note", "rows", "pivot", "formats", "labels")
+    block = Block(
+        token.content,
+        place,
+        settings["show"].choice("table", "chart", "none", *KINDS) or "table",
+        settings["name"].text(),
+        settings["title"].text() or "",
+        settings["note"].text() or "",
+        settings["rows"].texts() if "rows" in settings else None,
+        settings["pivot"].texts(),
+        _formats(settings["formats"]),
+        _texts(settings["labels"]),
+    )
+    settings.mistakes.raise_any()
+    return block
+
+
+def _texts(node: Node) -> dict[str, str]:
+    return {name: child.text() or "" for name, child in node.entries()}
+
+
+def _formats(node: Node) -> dict[str, str]:
+    for _, child in node.entries():
+        with node.mistakes.collect(child.place):
+            NumberFormat.parse(child.text() or "")
+    return _texts(node)
+
+
+def _check_names(document: Document, mistakes: Mistakes) -> None:
+    taken = set(document.parameters)
+    for block in document.blocks.values():
+        if block.name in taken:
+            cause = f"'{block.name}' already names a block or a parameter."
+            mistakes.add(OlapError("repeated-key", cause, "rename one of them.", block.place))
+        elif block.name:
+            taken.add(block.name)
