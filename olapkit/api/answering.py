@@ -69,7 +69,7 @@ class Answer:
             fields = (field for each in scan.groups_by for field in each.fields)
             grain = ", ".join(dict.fromkeys(map(cube.name_of, fields))) or "nothing"
             lines.append(f"Aggregate {', '.join(part.key for part in scan.parts)} by {grain}")
-            form = ", held as arrays" if held and held.can_serve(scan, source) else ""
+            form = ", held as arrays" if held and held.holds(scan, source) else ""
             lines.append(f"  Source: {source.name}{form}")
             reasons = (
                 self.state.router.reasons(scan, source)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, date, datetime
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
@@ -171,6 +172,12 @@ class Query(Result):
             *(Named(*each) for each in expressions.items()),
         )
         return Rows(self.warehouse, self.request, chosen, self.request.limit)
+
+    def export(self, folder: str | Path, by: Sequence[str] = ()) -> int:
+        """Write the facts under the filter as Parquet, partitioned by levels. Returns their count."""
+        from olapkit.api.marts import export
+
+        return export(self, Path(folder), [by] if isinstance(by, str) else by)
 
     def iceberg(self, min_support: int = 1, algorithm: str = "auto") -> Iceberg:
         """Every cell, at every combination of the levels, that has at least `min_support` facts."""

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import pyarrow as pa
+from duckdb import DuckDBPyRelation
 from sqlglot import exp
 
 from olapkit.api.cache import ResultCache
@@ -21,7 +22,7 @@ from olapkit.storage.engine import Connection, explained
 from olapkit.storage.inspector import EngineInspector
 
 if TYPE_CHECKING:
-    from olapkit.cuboids.arrays import Arrays
+    from olapkit.cuboids.arrays.serving import Arrays
 
 T = TypeVar("T")
 BATCH = 65_536
@@ -96,10 +97,9 @@ class State:
         raise AssertionError
 
 
-def _execute(attempt: Attempt, write: Writer, parameters: Any) -> Connection:
-    return attempt.session.connection.execute(
-        DUCKDB.generate(write(attempt), copy=False), parameters
-    )
+def _execute(attempt: Attempt, write: Writer, parameters: Any) -> DuckDBPyRelation:
+    sql = DUCKDB.generate(write(attempt), copy=False)
+    return attempt.session.connection.sql(sql, params=parameters)
 
 
 def _batches(reader: pa.RecordBatchReader, connection: Connection) -> Iterator[pa.RecordBatch]:

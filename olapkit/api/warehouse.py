@@ -25,9 +25,9 @@ if TYPE_CHECKING:
 
     from olapkit.api.description import Description, Materialized, Verification
     from olapkit.api.select import Selected
-    from olapkit.cuboids.arrays import Arrays
+    from olapkit.cuboids.arrays.serving import Arrays
 
-ARRAYS_AFTER = 10**9
+ARRAYS_AFTER = 5
 """Arrays cost about a second to start, so only a process that goes on asking gets them."""
 
 
@@ -113,7 +113,7 @@ class Warehouse:
         if state.arrays is None and state.snapshot.catalog.cuboids and self._array_memory != "0":
             self._asked += 1
             if self._asked > ARRAYS_AFTER:
-                from olapkit.cuboids.arrays import Arrays
+                from olapkit.cuboids.arrays.serving import Arrays
 
                 state.arrays = Arrays(state.snapshot, state.router, self._array_memory)
         return state.arrays

@@ -44,6 +44,13 @@ class Design:
         same = fields == [axis.fields for axis in store.axes]
         return cls(cube, store, tuple(columns), parts) if same else None
 
+    @classmethod
+    def of(cls, cube: Cube, store: Store) -> Design:
+        """Bind a published store, which always agrees with its schema."""
+        design = cube.model.remember(("design", cube.name), lambda: cls.bind(cube, store))
+        assert design is not None
+        return design
+
     def types(self) -> tuple[str, ...]:
         """The types of all fields and parts, which change when a load widens a column."""
         fields = (self.cube.type_of(each) for own in self.columns for each in own)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 from sqlglot import exp
 
 from olapkit.cuboids import coding
+from olapkit.cuboids.design import Design
 from olapkit.cuboids.store import Store
 from olapkit.layout import tables as layout
 from olapkit.layout.tables import column
@@ -128,12 +129,7 @@ class CuboidTable:
         return _CuboidRows(self, scan)
 
     def checks(self) -> list[Scan]:
-        from olapkit.cuboids.design import Design
-
-        design = self.cube.model.remember(
-            ("design", self.cube.name), lambda: Design.bind(self.cube, self.store)
-        )
-        assert design is not None
+        design = Design.of(self.cube, self.store)
         keys = dict.fromkeys(each for at in self.cuboid.axes for each in design.columns[at])
         return [Scan(self.cube.name, tuple(keys), (), [p for p in design.parts if self._stores(p)])]
 

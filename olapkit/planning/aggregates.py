@@ -16,7 +16,36 @@ from olapkit.schema.expressions import DUCKDB, function_name, to_sql
 
 # Aggregates of DuckDB's that sqlglot takes for plain functions, and two of our own.
 _AGGREGATES = frozenset(
-    ["approx_top_k", "arbitrary", "arg_max_null", "arg_max_nulls_last", "arg_min_null", "arg_min_nulls_last", "bitstring_agg", "count_star", "entropy", "favg", "fsum", "geomean", "geometric_mean", "histogram", "histogram_exact", "kahan_sum", "kurtosis_pop", "list", "mad", "mean", "product", "reservoir_quantile", "sem", "sumkahan", "wavg", "weighted_avg", "percentile", "trimmed_mean"]
+    [
+        "approx_top_k",
+        "arbitrary",
+        "arg_max_null",
+        "arg_max_nulls_last",
+        "arg_min_null",
+        "arg_min_nulls_last",
+        "bitstring_agg",
+        "count_star",
+        "entropy",
+        "favg",
+        "fsum",
+        "geomean",
+        "geometric_mean",
+        "histogram",
+        "histogram_exact",
+        "kahan_sum",
+        "kurtosis_pop",
+        "list",
+        "mad",
+        "mean",
+        "product",
+        "reservoir_quantile",
+        "sem",
+        "sumkahan",
+        "wavg",
+        "weighted_avg",
+        "percentile",
+        "trimmed_mean",
+    ]
 )
 _SIMPLE = {
     "count": "count", "sum": "sum", "min": "min", "max": "max",

@@ -121,6 +121,7 @@ class Builder:
         found, conditions = (
             windows.windows_of(context, cube) if context.steps else ((), context.conditions)
         )
+        conditions = windows.coarsen(cube, conditions)
         self._require(cube, conditions, "filtered by")
         exclusion = Exclusion(context.rest.winners, excluded) if context.rest else None
         return Scan(cube.name, keys, conditions, [], found, exclusion)

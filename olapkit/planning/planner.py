@@ -9,7 +9,7 @@ from contextlib import suppress
 from sqlglot import exp
 
 from olapkit.errors import OlapError
-from olapkit.planning import terms, windows
+from olapkit.planning import terms
 from olapkit.planning.aggregates import template
 from olapkit.planning.bound import BoundLevel, Expression
 from olapkit.planning.cells import Builder
@@ -71,7 +71,6 @@ class _Planner:
         self.order = [self._sort(item) for text in request.order for item in _items(text)]
         self.having = self._having()
         conditions = bind_filter(cube, request)
-        conditions = windows.coarsen(cube, conditions) if request.where else conditions
         wanted = (*(term for _, term in self.terms), *([self.having] if self.having else []))
         self.question = Question(cube, self.by + across, conditions, wanted)
         self._built: dict[tuple[Levels, bool], Cells] = {}

@@ -178,22 +178,20 @@ def _spans(
 
 def coarsen(cube: Cube, conditions: tuple[Condition, ...]) -> tuple[Condition, ...]:
     """Restate conditions on days that keep whole months as a cut, which more sources can serve."""
-    for role in {table for each in conditions for table in each.tables if cube.is_calendar(table)}:
-        if not cube.dimension(role).is_generated or role in cube.many:
-            continue
-        day = cube.declared(role, "day").label
-        found = [
-            each
-            for each in conditions
-            if isinstance(each, Expression) and each.needs == day.needs and not each.is_volatile
-        ]
-        if not found:
-            continue
+    on_days: dict[str, list[Condition]] = {}
+    for each in conditions:
+        if isinstance(each, Expression) and len(each.fields) == 1 and not each.is_volatile:
+            role = each.fields[0].table
+            is_generated = cube.is_calendar(role) and cube.dimension(role).is_generated
+            if is_generated and each.needs == cube.declared(role, "day").label.needs:
+                on_days.setdefault(role, []).append(each)
+    for role, found in on_days.items():
         timeline = Timeline.of(cube, role)
         kept, months = timeline.kept(found), timeline.periods("month")
         if months.widen(kept) == kept and not timeline.keeps_unknown(found):
-            members = [(months.labels[at],) for at in months.touched(kept)]
-            cut = Cut([timeline.label("month")], members)
+            cut = Cut(
+                [timeline.label("month")], [(months.labels[at],) for at in months.touched(kept)]
+            )
             conditions = (*(each for each in conditions if each not in found), cut)
     return conditions
 

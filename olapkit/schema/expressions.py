@@ -18,10 +18,44 @@ DUCKDB = DuckDB()
 
 _NOT_VALUES = (exp.Query, exp.Table, exp.Placeholder, exp.Parameter, exp.Columns, exp.Alias)
 SIDE_EFFECTS = frozenset(
-    ["current_query", "current_setting", "currval", "getenv", "getvariable", "json_serialize_plan", "nextval", "setseed", "setval", "sleep_ms", "stats", "write_log"]
+    [
+        "current_query",
+        "current_setting",
+        "currval",
+        "getenv",
+        "getvariable",
+        "json_serialize_plan",
+        "nextval",
+        "setseed",
+        "setval",
+        "sleep_ms",
+        "stats",
+        "write_log",
+    ]
 )
 _VOLATILE = frozenset(
-    ["age", "ago", "current_date", "current_localtime", "current_localtimestamp", "current_time", "current_timestamp", "gen_random_uuid", "get_current_time", "get_current_timestamp", "localtime", "localtimestamp", "now", "rand", "random", "today", "transaction_timestamp", "uuid", "uuidv4", "uuidv7"]
+    [
+        "age",
+        "ago",
+        "current_date",
+        "current_localtime",
+        "current_localtimestamp",
+        "current_time",
+        "current_timestamp",
+        "gen_random_uuid",
+        "get_current_time",
+        "get_current_timestamp",
+        "localtime",
+        "localtimestamp",
+        "now",
+        "rand",
+        "random",
+        "today",
+        "transaction_timestamp",
+        "uuid",
+        "uuidv4",
+        "uuidv7",
+    ]
 )
 
 

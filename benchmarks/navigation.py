@@ -1,0 +1,105 @@
+"""Random cube queries against plain SQL on star tables.
+
+python -m benchmarks.navigation [--data 1|10|retail] [--queries 200] [--seed N] [KIND...]
+
+The kinds: `arrays` is navigation with default settings, and `tables` with arrays turned off;
+`distinct` adds an exact distinct count; `uncovered` adds a condition that no cuboid holds; `build`
+times the default cuboids.
+"""
+
+import argparse
+import random
+import shutil
+import statistics
+from collections.abc import Iterator
+
+import olapkit
+from benchmarks.harness import summary, timed
+from benchmarks.stars import Question, Star, ask, require_equal, star_named
+from olapkit.cuboids.job import describe_bytes
+from olapkit.layout.tables import quote
+from olapkit.storage.inspector import bytes_on_disk
+
+KINDS = ("arrays", "tables", "distinct", "uncovered", "build")
+
+
+def questions(star: Star, members: dict, kind: str, seeded: random.Random) -> Iterator[Question]:
+    """Questions that never repeat, so that no cache can help."""
+    seen = set()
+    while True:
+        question = star.question(members, seeded)
+        if kind == "distinct":
+            question = question._replace(measures=[*question.measures[1:], *star.distinct])
+        if kind == "uncovered":
+            question = question._replace(where=seeded.choice(star.conditions))
+        if repr(question) not in seen:
+            seen.add(repr(question))
+            yield question
+
+
+def navigate(star: Star, plain, members: dict, kind: str, count: int, seed: int) -> float:
+    """Print one kind's figures. Returns the seconds that its plain queries take, on average."""
+    asked = questions(star, members, kind, random.Random(seed))
+    options = {"array_memory": "0"} if kind == "tables" else {}
+    with olapkit.open(star.warehouse, log_usage=False, **options) as warehouse:
+        cube = warehouse.cube()
+        warming = [
+            timed(ask, cube, next(asked))[0]
+            for _ in range(200 if kind in ("arrays", "distinct") else 10)
+        ]
+        rival, ours = [], []
+        for _, question in zip(range(count), asked, strict=False):
+            seconds, expected = timed(
+                lambda sql: plain.sql(sql).to_arrow_table(), star.sql(question)
+            )
+            rival.append(seconds)
+            seconds, answer = timed(ask, cube, question)
+            ours.append(seconds)
+            require_equal(answer, expected, question)
+        arrays = warehouse.state().arrays
+        print(summary(f"{star.name} {kind}", rival, ours))
+        print(
+            f"  median {statistics.median(ours) * 1e3:.2f} ms; first query {warming[0] * 1e3:.0f} ms; "
+            f"{len(warming)} others to warm up {sum(warming):.1f} s; "
+            f"arrays held {describe_bytes(arrays.memory.bytes if arrays else 0)}"
+        )
+    return statistics.mean(rival)
+
+
+def build(star: Star, query_seconds: float | None) -> None:
+    copy = shutil.copy(star.warehouse, star.warehouse.with_name("materialized.duckdb"))
+    with olapkit.open(copy, log_usage=False) as warehouse:
+        seconds, stored = timed(warehouse.materialize)
+        fact = bytes_on_disk(warehouse.state().snapshot.connection, quote(star.fact))
+    copy.unlink()
+    queries = f", as long as {seconds / query_seconds:.0f} plain queries" if query_seconds else ""
+    print(
+        f"{star.name} build: {len(stored.cuboids)} cuboids in {seconds:.1f} s{queries}; "
+        f"{describe_bytes(stored.bytes)}, {stored.bytes / fact:.1%} of the fact's {describe_bytes(fact)}"
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("kinds", nargs="*", metavar="KIND", default=KINDS)
+    parser.add_argument("--data", default="1")
+    parser.add_argument("--queries", type=int, default=200)
+    parser.add_argument("--seed", type=int, default=random.randrange(10**6))
+    options = parser.parse_args()
+    star = star_named(options.data)
+    plain = star.prepare()
+    members = star.members(plain)
+    print(f"seed {options.seed}; {len(members)} levels")
+    seconds = {
+        kind: navigate(star, plain, members, kind, options.queries, options.seed)
+        for kind in options.kinds
+        if kind != "build"
+    }
+    if "build" in options.kinds:
+        build(star, seconds.get("arrays") or seconds.get("tables"))
+
+
+if __name__ == "__main__":
+    main()

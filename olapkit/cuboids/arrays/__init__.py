@@ -1,0 +1,1 @@
+"""Cuboids held in memory as arrays, which answer common queries with no SQL."""

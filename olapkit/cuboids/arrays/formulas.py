@@ -1,0 +1,169 @@
+"""Evaluates the common part of SQL's arithmetic and logic on vectors, as the engine does."""
+
+from __future__ import annotations
+
+import operator
+import re
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from sqlglot import exp
+
+from olapkit.cuboids.reduced import LARGEST, Array, NeedsSql, Vector, magnitude
+
+_FIXED_POINT = re.compile(r"(\d{1,9})(?:\.(\d{1,6}))?")
+_COMPARISONS: dict[type[exp.Expr], Callable[[Array, Array], Array]] = {
+    exp.EQ: operator.eq, exp.NEQ: operator.ne, exp.LT: operator.lt,
+    exp.LTE: operator.le, exp.GT: operator.gt, exp.GTE: operator.ge,
+}  # fmt: skip
+
+
+def evaluate(tree: exp.Expr, operands: Sequence[Vector], length: int) -> Vector:
+    """The value of a template with `operands` in its holes."""
+
+    def value(node: exp.Expr) -> Vector:
+        kind = type(node)
+        if kind is exp.Placeholder:
+            return operands[int(node.this)]
+        if (
+            kind is exp.Literal
+            and not node.is_string
+            and (number := _FIXED_POINT.fullmatch(node.this))
+        ):
+            digits = number[2] or ""
+            return Vector(np.full(length, int(number[1] + digits)), None, len(digits))
+        if kind is exp.Boolean:
+            return Vector(np.full(length, node.this))
+        if kind is exp.Paren:
+            return value(node.this)
+        if kind in _BINARY or kind in _COMPARISONS:
+            left, right = value(node.this), value(node.expression)
+            return _BINARY[kind](left, right) if kind in _BINARY else _compare(kind, left, right)
+        if kind is exp.Coalesce and len(node.expressions) == 1:
+            return _coalesce(value(node.this), node.expressions[0], value)
+        if kind is exp.Cast and node.args["to"].this == exp.DataType.Type.DOUBLE:
+            return _floats(value(node.this))
+        if kind is exp.Is and isinstance(node.expression, exp.Null) and not node.args.get("negate"):
+            return Vector(~is_valid(value(node.this)))
+        if kind in _UNARY:
+            inner = value(node.this)
+            if (inner.data.dtype == bool) == (kind is exp.Not):
+                return inner._replace(data=_UNARY[kind](inner.data))
+        raise NeedsSql
+
+    return value(tree)
+
+
+def is_valid(vector: Vector) -> Array:
+    return np.ones(len(vector.data), bool) if vector.valid is None else vector.valid
+
+
+def is_true(vector: Vector) -> Array:
+    if vector.data.dtype != bool:
+        raise NeedsSql
+    return vector.data if vector.valid is None else vector.data & vector.valid
+
+
+def _both(left: Array | None, right: Array | None) -> Array | None:
+    return right if left is None else left if right is None else left & right
+
+
+def _floats(vector: Vector) -> Vector:
+    return Vector(vector.data / 10.0**vector.scale, vector.valid)
+
+
+def _alike(left: Vector, right: Vector) -> tuple[Vector, Vector]:
+    """Two numbers as floats, or as exact numbers of one scale."""
+    kinds = left.data.dtype.kind + right.data.dtype.kind
+    if "b" in kinds:
+        raise NeedsSql
+    if "f" in kinds:
+        return _floats(left), _floats(right)
+    scale = max(left.scale, right.scale)
+    return _rescaled(left, scale), _rescaled(right, scale)
+
+
+def _rescaled(vector: Vector, scale: int) -> Vector:
+    if vector.scale == scale:
+        return vector
+    factor = 10 ** (scale - vector.scale)
+    return Vector(_product(vector.data, np.array([min(factor, 2**62)])), vector.valid, scale)
+
+
+def _product(left: Array, right: Array) -> Array:
+    if max(magnitude(left), 1) * magnitude(right) >= LARGEST:
+        raise NeedsSql
+    result: Array = left * right
+    return result
+
+
+def _checked(data: Array) -> Array:
+    """Infinities and NaN compare and sort in the engine's own way."""
+    if not magnitude(data) < (1e150 if data.dtype.kind == "f" else LARGEST):
+        raise NeedsSql
+    return data
+
+
+def _add(left: Vector, right: Vector, sign: int = 1) -> Vector:
+    left, right = _alike(left, right)
+    return Vector(
+        _checked(left.data + sign * right.data), _both(left.valid, right.valid), left.scale
+    )
+
+
+def _multiply(left: Vector, right: Vector) -> Vector:
+    valid = _both(left.valid, right.valid)
+    if left.data.dtype == right.data.dtype == np.int64:
+        return Vector(_product(left.data, right.data), valid, left.scale + right.scale)
+    left, right = _alike(left, right)
+    return Vector(_checked(left.data * right.data), valid)
+
+
+def _divide(left: Vector, right: Vector) -> Vector:
+    """Every divisor is a constant or NULL in place of 0, so 0 only stands where it is not valid."""
+    top, bottom = _floats(left).data, _floats(right).data
+    if right.valid is not None:
+        bottom = np.where(right.valid, bottom, 1)
+    return Vector(_checked(top / bottom), _both(left.valid, right.valid))
+
+
+def _null_if(left: Vector, right: Vector) -> Vector:
+    differs = ~is_true(_compare(exp.EQ, left, right))
+    return left if differs.all() else left._replace(valid=_both(left.valid, differs))
+
+
+def _compare(kind: type[exp.Expr], left: Vector, right: Vector) -> Vector:
+    left, right = _alike(left, right)
+    return Vector(_COMPARISONS[kind](left.data, right.data), _both(left.valid, right.valid))
+
+
+def _coalesce(first: Vector, other: exp.Expr, value: Callable[[exp.Expr], Vector]) -> Vector:
+    if first.valid is None and isinstance(other, exp.Literal) and other.this == "0":
+        return first
+    first, second = _alike(first, value(other))
+    valid = None if second.valid is None else is_valid(first) | second.valid
+    return Vector(np.where(is_valid(first), first.data, second.data), valid, first.scale)
+
+
+def _or(left: Vector, right: Vector) -> Vector:
+    holds, known = is_true(left) | is_true(right), _both(left.valid, right.valid)
+    return Vector(holds, None if known is None else known | holds)
+
+
+def _and(left: Vector, right: Vector) -> Vector:
+    fails = _or(left._replace(data=~left.data), right._replace(data=~right.data))
+    return fails._replace(data=~fails.data)
+
+
+_UNARY: dict[type[exp.Expr], Callable[[Array], Array]] = {
+    exp.Neg: np.negative, exp.Abs: np.abs, exp.Not: np.logical_not,
+}  # fmt: skip
+_BINARY: dict[type[exp.Expr], Callable[[Vector, Vector], Vector]] = {
+    exp.Add: _add,
+    exp.Sub: lambda left, right: _add(left, right, -1),
+    exp.Mul: _multiply,
+    exp.Div: _divide,
+    exp.Nullif: _null_if,
+    exp.And: _and,
+    exp.Or: _or,
+}

@@ -1,0 +1,165 @@
+"""Reads cuboids, and the columns of facts, into arrays."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from sqlglot import exp
+
+from olapkit.cuboids import coding
+from olapkit.cuboids.arrays import molap
+from olapkit.cuboids.arrays.molap import Cells, Column, Merge
+from olapkit.cuboids.design import Design
+from olapkit.cuboids.reduced import LARGEST, Array, NeedsSql, Vector, magnitude
+from olapkit.cuboids.store import Store
+from olapkit.kernels import slicing
+from olapkit.kernels.native import cores
+from olapkit.layout import tables as layout
+from olapkit.planning import star
+from olapkit.planning.bound import is_known, when
+from olapkit.planning.terms import Part
+from olapkit.schema.expressions import to_sql
+from olapkit.storage.engine import Connection
+
+_KERNELS = {"count": slicing.add, "sum": slicing.add, "min": slicing.least, "max": slicing.greatest}
+KINDS = (*_KERNELS, "distinct")
+_DENSE = 0.5
+"""A cuboid with facts in this share of its places is held dense."""
+
+
+class HeldCuboid(NamedTuple):
+    """The `columns` are those parts, by key, that arrays can merge exactly."""
+
+    cells: Cells
+    columns: Mapping[str, Column]
+
+
+def read_cuboid(connection: Connection, store: Store, number: int) -> HeldCuboid:
+    cuboid = store.cuboids[number]
+    select = f"SELECT * FROM {store.table_sql('cells')} WHERE cuboid = {number}"
+    table = connection.sql(select).to_arrow_table()
+    sizes = {axis: store.axes[axis].size for axis in cuboid.axes}
+    codes = {
+        axis: _codes(np.asarray(table[f"a{at}"]), size)
+        for at, (axis, size) in enumerate(sizes.items())
+    }
+    columns: dict[str, Column] = {}
+    for key, name in store.columns.items():
+        kind, values = key.partition("(")[0], table[name].combine_chunks()
+        if kind == "distinct" and cuboid.has_bitmaps:
+            columns[key] = Column(Merge(molap.unite, _bitmaps(values, store.bitmaps[key].bits)))
+        elif kind in _KERNELS:
+            with suppress(NeedsSql):
+                columns[key] = _column(kind, Vector.from_arrow(values))
+    cells = Cells(table.num_rows, codes, None, columns[store.parts[0]].merge)
+    places = math.prod(sizes.values())
+    if not sizes or cuboid.has_bitmaps or cells.length < _DENSE * places or not places:
+        return HeldCuboid(cells, columns)
+    for key, column in columns.items():
+        valid = [] if column.valid is None else [Merge(slicing.add, column.valid)]
+        merge, *counts = molap.densified(cells, sizes, [column.merge, *valid])
+        columns[key] = Column(merge, counts[0].values if counts else None, column.scale)
+    return HeldCuboid(Cells(places, {}, sizes, columns[store.parts[0]].merge), columns)
+
+
+def _codes(codes: Array, size: int) -> Array:
+    return codes.astype(np.min_scalar_type(max(size - 1, 0)))
+
+
+def _column(kind: str, vector: Vector) -> Column:
+    """A part's values, unless some total of them might not fit, or they hold NaN or infinity."""
+    data, valid = vector.data, vector.valid
+    is_float = data.dtype.kind == "f"
+    reach = magnitude(data)
+    if kind == "sum" and not is_float and reach * len(data) >= LARGEST:
+        reach = float(np.abs(data.astype(np.float64)).sum())
+    if not reach < (1e140 if is_float else LARGEST):
+        raise NeedsSql
+    start = {"min": 1, "max": -1}.get(kind, 0) * (1e300 if is_float else 2**62)
+    if start and valid is not None:
+        data = np.where(valid, data.astype(np.float64 if is_float else np.int64), start)
+    elif not is_float:
+        data = data.astype(np.int32 if magnitude(data) < 2**31 else np.int64)
+    counted = None if valid is None else valid.view(np.uint8).copy()
+    return Column(Merge(_KERNELS[kind], np.array(data), start), counted, vector.scale)
+
+
+def _bitmaps(values: pa.Array, bits: int) -> Array:
+    """The engine's bit strings, which begin with a byte that counts their padding, as words."""
+    rows = np.zeros((len(values), bits // 8), np.uint8)
+    for at, bitmap in enumerate(values):
+        if bitmap.is_valid:
+            rows[at] = np.frombuffer(bitmap.as_buffer(), np.uint8)[1:]
+    return rows.view(np.int64)
+
+
+class FactOrder(NamedTuple):
+    """Where each fact stands in its arrays, by `_row` less `first`.
+
+    Facts are sorted by `values`, the codes from 1 of a distinct count, so that it needs no sets.
+    """
+
+    first: int
+    places: Array
+    values: Array
+    cuts: Sequence[int]
+
+
+def read_order(connection: Connection, design: Design, distinct: Part | None) -> FactOrder:
+    ids, vector = _read(connection, design, [], [distinct] if distinct else [])
+    first, count = int(ids.min()), len(ids)
+    if ids.max() - first > 4 * count:
+        raise NeedsSql
+    values = np.zeros(count, np.int32)
+    if distinct:
+        values = (vector.data + (1 if vector.valid is None else vector.valid)).astype(np.int32)
+    order = np.sort(values.astype(np.int64) << 32 | np.arange(count)) & 0xFFFFFFFF
+    places = np.zeros(ids.max() - first + 1, np.uint32)
+    places[ids[order] - first] = np.arange(count, dtype=np.uint32)
+    values = values[order]
+    cuts = [count * at // cores() for at in range(cores())]
+    if distinct:  # one value must not be split between two threads
+        cuts = values.searchsorted(values[cuts]).tolist()
+    return FactOrder(first, places, values, [*cuts, count])
+
+
+def read_codes(connection: Connection, design: Design, order: FactOrder, axis: int) -> Array:
+    ids, vector = _read(connection, design, [axis], [])
+    return _placed(order, ids, _codes(vector.data, design.store.axes[axis].size))
+
+
+def read_part(connection: Connection, design: Design, order: FactOrder, part: Part) -> Column:
+    ids, vector = _read(connection, design, [], [part])
+    valid = None if vector.valid is None else _placed(order, ids, vector.valid)
+    if part.kind != "count":
+        return _column(part.kind, Vector(_placed(order, ids, vector.data), valid, vector.scale))
+    return Column(TALLY if valid is None else Merge(slicing.add, valid.view(np.uint8)))
+
+
+TALLY = Merge(slicing.tally, np.zeros(0, np.int32))
+
+
+def _read(
+    connection: Connection, design: Design, axes: list[int], parts: list[Part]
+) -> tuple[Array, Vector]:
+    """One column of the coded facts, and their ids."""
+    query = coding.coded_facts(design, axes, parts)
+    value = query.expressions[0].unalias()
+    if parts and parts[0].kind == "count":
+        value = when(is_known(value), exp.convert(1))
+    query.set(
+        "expressions", [layout.column(layout.ROW, design.cube.name), star.named(value, "value")]
+    )
+    ids, values = connection.sql(to_sql(query)).to_arrow_table().columns
+    return np.asarray(ids), Vector.from_arrow(values.combine_chunks())
+
+
+def _placed(order: FactOrder, ids: Array, values: Array) -> Array:
+    placed = np.empty(len(values), values.dtype)
+    placed[order.places[ids - order.first]] = values
+    return placed

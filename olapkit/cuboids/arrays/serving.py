@@ -1,0 +1,201 @@
+"""The array store: cuboids, and columns of the facts, held in memory once they are used."""
+
+from __future__ import annotations
+
+import threading
+from collections import Counter, OrderedDict
+from collections.abc import Callable, Hashable, Mapping
+from contextlib import suppress
+from functools import partial
+from typing import Any, TypeVar
+
+import duckdb
+import numpy as np
+import pyarrow as pa
+
+from olapkit.cuboids.arrays import finishing, holding, molap, spreading
+from olapkit.cuboids.arrays.members import Members
+from olapkit.cuboids.arrays.molap import Cells, Column, Merge, Slice
+from olapkit.cuboids.design import Design
+from olapkit.cuboids.reduced import NeedsSql, Reduced
+from olapkit.cuboids.router import Router
+from olapkit.cuboids.sources import Answered, CuboidTable, Facts, Session, Source
+from olapkit.kernels import slicing
+from olapkit.planning.plan import Plan, Scan
+from olapkit.planning.scans import Rows
+from olapkit.schema.parse import parse_budget
+from olapkit.storage.database import Snapshot
+
+T = TypeVar("T")
+DEFAULT_MEMORY = "512MB"
+_SMALL_AXIS = 256
+
+
+class Memory:
+    """Holds what was read within `cap` bytes, and lets go of what has gone unused longest."""
+
+    def __init__(self, cap: int) -> None:
+        self.cap, self.bytes = cap, 0
+        self._held: OrderedDict[Hashable, tuple[Any, int]] = OrderedDict()
+        self._refused: set[Hashable] = set()
+        self._lock = threading.Lock()
+
+    def __contains__(self, key: Hashable) -> bool:
+        return key in self._held
+
+    def get(self, key: Hashable, read: Callable[[], T]) -> T:
+        with self._lock:
+            if key in self._held:
+                self._held.move_to_end(key)
+                found: T = self._held[key][0]
+                return found
+        if key in self._refused:
+            raise NeedsSql
+        try:
+            found = read()
+        except (NeedsSql, duckdb.DataError):
+            self._refused.add(key)
+            raise NeedsSql from None
+        with self._lock:
+            if key not in self._held:
+                self._held[key] = found, _bytes(found)
+                self.bytes += self._held[key][1]
+            while self.bytes > self.cap:
+                self.bytes -= self._held.popitem(last=False)[1][1]
+        return found
+
+
+def _bytes(value: Any) -> int:
+    if isinstance(value, np.ndarray):
+        return value.nbytes
+    inside = (
+        value.values() if isinstance(value, Mapping) else value if isinstance(value, tuple) else ()
+    )
+    return sum(map(_bytes, inside))
+
+
+class Arrays:
+    """Serves scans of one state of the data from arrays, where that is exact and faster."""
+
+    def __init__(self, snapshot: Snapshot, router: Router, memory: str | None) -> None:
+        self._snapshot, self._router = snapshot, router
+        self.memory = Memory(parse_budget(memory or DEFAULT_MEMORY, 0))
+        self._members: dict[str, Members] = {}
+        self._missed: Counter[Hashable] = Counter()
+
+    def answer(self, plan: Plan, sources: Mapping[Scan, Source]) -> pa.Table | None:
+        """A plan's whole answer, or None if it needs SQL."""
+        if finishing.is_common(plan):
+            with suppress(NeedsSql, duckdb.DataError):
+                return finishing.finish(plan, lambda scan: self._reduce(scan, sources[scan]))
+        return None
+
+    def rows(self, scan: Scan, source: Source, session: Session) -> Rows | None:
+        """A scan's answer for SQL to finish, where the source's own SQL would be slow."""
+        slow = isinstance(source, Facts) or any(part.kind == "distinct" for part in scan.parts)
+        if slow and not scan.windows:
+            with suppress(NeedsSql, duckdb.DataError):
+                found = self._reduce(scan, source)
+                columns = {f"k{at}": key for at, key in enumerate(found.keys)}
+                for at, (value, part) in enumerate(zip(found.values, scan.parts, strict=True)):
+                    columns[f"v{at}"] = value.to_arrow(part.type)
+                return Answered(scan, pa.table(columns), session)
+        return None
+
+    def holds(self, scan: Scan, source: Source) -> bool:
+        """Whether a source is in memory now."""
+        return (
+            scan.fact,
+            source.number if isinstance(source, CuboidTable) else "order",
+        ) in self.memory
+
+    def _reduce(self, scan: Scan, source: Source) -> Reduced:
+        if scan.exclusion:
+            raise NeedsSql
+        if scan.windows:
+            return spreading.spread(scan, lambda inner: self._reduce(inner, source))
+        if isinstance(source, CuboidTable):
+            return self._from_cuboid(scan, source)
+        if isinstance(source, Facts):
+            return self._from_facts(scan, source)
+        found: Reduced | None = (
+            source.reduce(scan, self._snapshot) if hasattr(source, "reduce") else None
+        )
+        if found is None:
+            raise NeedsSql
+        return found
+
+    def _members_of(self, fact: str) -> Members:
+        if fact not in self._members:
+            store = self._router.store(fact)
+            if store is None or not store.cuboids:
+                raise NeedsSql
+            self._members[fact] = Members(self._snapshot, self._router.model, store)
+        return self._members[fact]
+
+    def _from_cuboid(self, scan: Scan, source: CuboidTable) -> Reduced:
+        store, cuboid = source.store, source.cuboid
+        width = (
+            8 * len(store.parts)
+            + cuboid.has_bitmaps * sum(b.bits for b in store.bitmaps.values()) // 8
+        )
+        if cuboid.cells * width > self.memory.cap // 2:
+            raise NeedsSql
+        cut = Slice(self._members_of(scan.fact), cuboid.axes, scan)
+        held = self.memory.get(
+            (scan.fact, source.number),
+            lambda: holding.read_cuboid(self._snapshot.connection, store, source.number),
+        )
+        try:
+            columns = [held.columns[part.key] for part in scan.parts]
+        except KeyError:
+            raise NeedsSql from None
+        return molap.reduce(held.cells, cut, columns)
+
+    def _from_facts(self, scan: Scan, source: Facts) -> Reduced:
+        """The facts as the finest cuboid. Its columns are read one by one, as they are missed."""
+        members, fact = self._members_of(scan.fact), scan.fact
+        store, rows = members.store, source.cube.stored(fact).rows
+        design = Design.of(source.cube, store)
+        counted = next((part for part in design.parts if part.key in store.bitmaps), None)
+        for part in scan.parts:
+            stored = part.key in store.columns and part.kind in holding.KINDS
+            if not stored or (part.kind == "distinct" and part != counted):
+                raise NeedsSql
+        # Of the axes whose codes fit a byte, the finest serves the most queries.
+        sizes = [axis.size for axis in store.axes]
+        axes = sorted(
+            range(len(sizes)), key=lambda at: -sizes[at] if sizes[at] <= _SMALL_AXIS else sizes[at]
+        )
+        cut = Slice(members, axes, scan)
+        read = [part for part in scan.parts if part.expressions and part.kind != "distinct"]
+        keys = [
+            (fact, "order"),
+            *((fact, "axis", axis) for axis in cut.shares),
+            *((fact, p.key) for p in read),
+        ]
+        missing = [key for key in keys if key not in self.memory]
+        self._missed.update(missing)
+        too_large = (
+            not rows or rows * (8 + len(sizes) // 2 + 8 * len(read)) > self.memory.cap * 3 // 4
+        )
+        # Reading a column costs about two queries, so one that is asked for once is not read.
+        if too_large or any(self._missed[key] < 2 for key in missing):
+            raise NeedsSql
+        get, connection = self.memory.get, self._snapshot.connection
+        order = get(keys[0], lambda: holding.read_order(connection, design, counted))
+        codes = {
+            axis: get(
+                (fact, "axis", axis), partial(holding.read_codes, connection, design, order, axis)
+            )
+            for axis in cut.shares
+        }
+        columns = {
+            p.key: get((fact, p.key), partial(holding.read_part, connection, design, order, p))
+            for p in read
+        }
+        columns[store.parts[0]] = Column(holding.TALLY)
+        if counted:
+            columns[counted.key] = Column(Merge(slicing.count_sorted, order.values))
+        cells = Cells(rows, codes, None, holding.TALLY, order.cuts)
+        return molap.reduce(cells, cut, [columns[part.key] for part in scan.parts])

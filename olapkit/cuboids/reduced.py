@@ -1,0 +1,115 @@
+"""A node's rows held in arrays, so that a plan can be finished without SQL."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from olapkit.planning.filters import is_integer
+
+Array = NDArray[Any]
+
+LARGEST = float(2**62)
+"""Exact numbers are held in 64 bits. Anything that might pass this is left to SQL's 128."""
+
+
+class NeedsSql(Exception):
+    """Arrays cannot be sure of giving the engine's answer here."""
+
+
+class Vector(NamedTuple):
+    """Booleans, floats, or exact numbers as integers that count units of 10 ** -`scale`.
+
+    Where `valid` is false the value is NULL. Without it none is.
+    """
+
+    data: Array
+    valid: Array | None = None
+    scale: int = 0
+
+    def take(self, rows: Array) -> Vector:
+        return Vector(self.data[rows], None if self.valid is None else self.valid[rows], self.scale)
+
+    def to_arrow(self, sql_type: str) -> pa.Array:
+        """The values in the type that the engine gives them."""
+        data = self.data
+        if sql_type.startswith("DECIMAL") and data.dtype == np.int64:
+            precision, scale = map(int, sql_type[8:-1].split(","))
+            kind = pa.decimal128(precision, scale)
+            if scale != self.scale or (precision < 19 and magnitude(data) >= 10**precision):
+                raise NeedsSql
+            data = np.empty((len(data), 2), np.int64)
+            data[:, 0], data[:, 1] = self.data, self.data >> 63
+        elif (sql_type, data.dtype) in _PLAIN and not self.scale:
+            kind = _PLAIN[sql_type, data.dtype]
+            data = np.packbits(data, bitorder="little") if sql_type == "BOOLEAN" else data
+        else:
+            raise NeedsSql
+        valid = (
+            None if self.valid is None else pa.py_buffer(np.packbits(self.valid, bitorder="little"))
+        )
+        return pa.Array.from_buffers(
+            kind, len(self.data), [valid, pa.py_buffer(np.ascontiguousarray(data))]
+        )
+
+    @classmethod
+    def from_arrow(cls, values: pa.Array) -> Vector:
+        """Numbers from the engine, with 0 in place of NULL."""
+        kind, count, start = values.type, len(values), values.offset
+        mask, buffer = values.buffers()[:2]
+        valid, scale = None, 0
+        if values.null_count:
+            valid = np.unpackbits(np.frombuffer(mask, np.uint8), bitorder="little")[
+                start : start + count
+            ].view(bool)
+        if pa.types.is_decimal128(kind):
+            words = np.frombuffer(buffer or b"", np.int64, 2 * count, 16 * start).reshape(-1, 2)
+            words = words if valid is None else words * valid[:, None]
+            data, scale = words[:, 0], kind.scale
+            if (words[:, 1] != data >> 63).any():
+                raise NeedsSql
+        elif pa.types.is_signed_integer(kind) or pa.types.is_float64(kind):
+            dtype = np.dtype(f"{'f' if pa.types.is_float64(kind) else 'i'}{kind.byte_width}")
+            data = np.frombuffer(buffer or b"", dtype, count, kind.byte_width * start)
+        else:
+            raise NeedsSql
+        return cls(data if valid is None else np.where(valid, data, 0), valid, scale)
+
+
+_PLAIN = {
+    ("BIGINT", np.dtype(np.int64)): pa.int64(),
+    ("HUGEINT", np.dtype(np.int64)): pa.int64(),
+    ("DOUBLE", np.dtype(np.float64)): pa.float64(),
+    ("BOOLEAN", np.dtype(bool)): pa.bool_(),
+}
+
+
+class Reduced(NamedTuple):
+    """`length` rows of `keys` and `values`, which may already be sorted by the keys."""
+
+    keys: list[pa.Array]
+    values: list[Vector]
+    length: int
+    is_sorted: bool = False
+
+    def take(self, rows: Array) -> Reduced:
+        indices = as_indices(rows)
+        keys = [each.take(indices) for each in self.keys]
+        return Reduced(keys, [each.take(rows) for each in self.values], len(rows))
+
+
+def as_indices(rows: Array) -> pa.Array:
+    """Row numbers for Arrow's `take`. This spares `pa.array` its look for pandas."""
+    rows = np.ascontiguousarray(rows, np.int64)
+    return pa.Array.from_buffers(pa.int64(), len(rows), [None, pa.py_buffer(rows)])
+
+
+def magnitude(data: Array) -> float:
+    return float(max(-float(data.min()), data.max())) if len(data) else 0.0
+
+
+def is_number(sql_type: str) -> bool:
+    return sql_type == "DOUBLE" or sql_type.startswith("DECIMAL") or is_integer(sql_type)

@@ -1,0 +1,104 @@
+"""Slices and rolls up an array of cells.
+
+A query is a list of `cells` that it reads, each with the number of its group in `groups`. One axis
+after another narrows that list and refines the groups, through a table that gives each member's
+share of the group number, or -1 if the filter drops it. Then each part is merged into its groups.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from olapkit.kernels.native import kernel
+
+Array = NDArray[Any]
+
+
+@kernel
+def begin(cells: Array, groups: Array, first: int, count: int) -> None:
+    """List `count` cells from `first` on, all in one group."""
+    for at in range(count):
+        cells[at] = first + at
+        groups[at] = 0
+
+
+@kernel
+def narrow(cells: Array, groups: Array, count: int, codes: Array, shares: Array) -> int:
+    """Apply an axis of a sparse array, whose cells have `codes`. Returns how many are left."""
+    kept = np.uint64(0)
+    for at in range(count):
+        cell = cells[at]
+        share = shares[codes[cell]]
+        cells[kept] = cell
+        groups[kept] = groups[at] + share
+        kept += np.uint64(share >= 0)
+    return np.int64(kept)  # type: ignore[return-value]
+
+
+@kernel
+def expand(cells: Array, groups: Array, count: int, members: Array, shares: Array) -> int:
+    """Apply the next axis of a dense array, visiting only the kept `members`."""
+    size, kept = len(shares), len(members)
+    for at in range(count - 1, -1, -1):  # backwards, so that the list can grow in place
+        cell, group = cells[at] * size, groups[at]
+        start = np.uint64(at * kept)
+        for offset in range(kept):
+            member = members[offset]
+            cells[start + np.uint64(offset)] = cell + member
+            groups[start + np.uint64(offset)] = group + shares[member]
+    return count * kept
+
+
+@kernel
+def tally(cells: Array, groups: Array, count: int, values: Array, totals: Array) -> None:
+    """Count the cells. It takes `values` only to be called like the others."""
+    for at in range(count):
+        totals[groups[at]] += 1
+
+
+@kernel
+def add(cells: Array, groups: Array, count: int, values: Array, totals: Array) -> None:
+    for at in range(count):
+        totals[groups[at]] += values[cells[at]]
+
+
+@kernel
+def least(cells: Array, groups: Array, count: int, values: Array, totals: Array) -> None:
+    for at in range(count):
+        totals[groups[at]] = min(totals[groups[at]], values[cells[at]])
+
+
+@kernel
+def greatest(cells: Array, groups: Array, count: int, values: Array, totals: Array) -> None:
+    for at in range(count):
+        totals[groups[at]] = max(totals[groups[at]], values[cells[at]])
+
+
+@kernel
+def count_sorted(cells: Array, groups: Array, count: int, values: Array, totals: Array) -> None:
+    """Count distinct `values`, which rise from 1 along the cells, with 0 for NULL.
+
+    A total holds the count in its low half, and the last value that its group met in the high one.
+    """
+    for at in range(count):
+        total, value = totals[groups[at]], np.int64(values[cells[at]])
+        totals[groups[at]] = (value << 32) + (total & 0xFFFFFFFF) + (value != total >> 32)
+
+
+@kernel
+def count_bits(cells: Array, groups: Array, bitmaps: Array, union: Array, totals: Array) -> None:
+    """Count the bits in the union of each group's bitmaps. The cells are sorted by group."""
+    for at in range(len(cells)):
+        bitmap = bitmaps[cells[at]]
+        for word in range(len(union)):
+            union[word] |= bitmap[word]
+        if at + 1 == len(cells) or groups[at + 1] != groups[at]:
+            total = 0
+            for word in range(len(union)):
+                bits = union[word]
+                union[word] = 0
+                bits -= bits >> 1 & 0x5555555555555555
+                bits = (bits & 0x3333333333333333) + (bits >> 2 & 0x3333333333333333)
+                total += (bits + (bits >> 4) & 0x0F0F0F0F0F0F0F0F) * 0x0101010101010101 >> 56
+            totals[groups[at]] = total

@@ -1,0 +1,180 @@
+"""Random queries over awkward data, from every eligible source, against the reference."""
+
+from datetime import date
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from olapkit.api.answering import Answer
+from tests.cube import reference
+from tests.cube.checks import assert_same, rows
+from tests.cube.reference import Condition
+
+PERIODS = ["year", "quarter", "month", "week", "day", "fiscal_year", "fiscal_quarter"]
+STORE = ["store.country", "store.state", "store.city"]
+SHARED = [*STORE, *(f"date.{name}" for name in (*PERIODS, "month_name", "weekday"))]
+LEVELS = [*SHARED, *STORE, "sales.channel", "ship_date.year", "ship_date.month"]
+OWN_MEASURES = [name for name in reference.MEASURES if reference.fact_of(name) == "sales"]
+STEPS = ["ytd({})", "previous({})", "previous({}, year)", "rolling({}, 3)", "running({})"]
+STEPS += ["cumulative({})", "closing({})", "opening({})"]
+DAYS = st.sampled_from(
+    [date(2019, 2, 1), date(2020, 1, 1), date(2020, 2, 10), date(2020, 2, 29), date(2020, 3, 30)]
+    + [date(2020, 12, 31), date(2021, 1, 1), date(2021, 2, 28), date(2021, 3, 9), date(2022, 3, 31)]
+)
+
+
+@st.composite
+def conditions(draw, levels):
+    level = draw(st.sampled_from(levels))
+    members = sorted({row[level] for row in reference.FACTS["sales"]}, key=repr)
+    if draw(st.booleans()):
+        chosen = draw(st.lists(st.sampled_from(members), min_size=1, max_size=3))
+        return Condition(level, chosen.__contains__, members=chosen)
+    edge = draw(st.sampled_from([each for each in members if each is not None]))
+    text = str(edge) if isinstance(edge, int) else "'" + str(edge).replace("'", "''") + "'"
+    if draw(st.booleans()):
+        return Condition(level, lambda v: v is not None and v >= edge, sql=f"{level} >= {text}")
+    return Condition(level, lambda v: v != edge, sql=f"{level} <> {text} or {level} is null")
+
+
+def filtered(query, chosen):
+    for each in chosen:
+        query = query.where(each.sql) if each.sql else query.dice({each.level: each.members})
+    return query
+
+
+def every_answer(query):
+    """The answer from the facts and from cuboids, large and small, by SQL and from arrays."""
+    warehouse = query.warehouse
+    state, tables = warehouse.state(), []
+    answer = Answer(warehouse, state, query.request, True)
+    eligible = {
+        scan: [each for each in state.router.sources(scan.fact) if each.why_not(scan) is None]
+        for scan in answer.sources
+    }
+    most = max(map(len, eligible.values()))
+    for turn in sorted({0, most // 2, max(most - 2, 0), most - 1}):
+        answer.sources = {scan: each[min(turn, len(each) - 1)] for scan, each in eligible.items()}
+        tables.append(state.table(lambda attempt: answer.select(attempt, arrays=False)))
+        held = answer.from_arrays()
+        tables.append(state.table(answer.select) if held is None else held)
+    assert all(table.schema == tables[0].schema for table in tables)
+    return [rows(table) for table in tables]
+
+
+@settings(max_examples=150)
+@given(st.data())
+def test_every_source_gives_the_reference_answer(warehouse, data):
+    draw = data.draw
+    measures = draw(
+        st.lists(st.sampled_from(list(reference.MEASURES)), min_size=1, max_size=3, unique=True)
+    )
+    allowed = SHARED if "returns.refunds" in measures else LEVELS
+    levels = draw(st.lists(st.sampled_from(allowed), max_size=3, unique=True))
+    split = draw(st.sampled_from([3, 3, 2, 1, 0]))
+    by, pivot = levels[:split], levels[split:]
+    chosen = draw(st.lists(conditions(allowed), max_size=2))
+    totals, least = draw(st.sampled_from([False, False, True])), draw(st.sampled_from([0, 0, 3]))
+
+    query = filtered(warehouse.cube("sales"), chosen).measures(*measures).by(*by).pivot(*pivot)
+    query = query.totals(totals).having(*[f"lines >= {least}"] * bool(least))
+    expected = reference.answer(measures, by, pivot, chosen, totals, least)
+    for got in every_answer(query):
+        assert_same(got, expected)
+
+
+@settings(max_examples=150)
+@given(st.data())
+def test_calculations_over_time_give_the_reference_answer(warehouse, data):
+    draw = data.draw
+    steps = draw(st.lists(st.sampled_from(STEPS), min_size=1, max_size=1))
+    if steps[0].startswith("previous") and draw(st.booleans()):
+        steps.append(draw(st.sampled_from(STEPS)))
+    measure, level = draw(st.sampled_from(OWN_MEASURES)), draw(st.sampled_from(PERIODS))
+    others = draw(st.sampled_from([[], ["store.state"], ["sales.channel"]]))
+    chosen = draw(st.lists(conditions([*STORE, "sales.channel"]), max_size=1))
+    span = draw(st.none() | DAYS), draw(st.none() | DAYS)
+
+    text = measure
+    for step in reversed(steps):
+        text = step.format(text)
+    query = filtered(warehouse.cube("sales"), chosen).measures(x=text).by(f"date.{level}", *others)
+    bounds = (
+        f"date.day {sign} '{day}'" for sign, day in zip((">=", "<="), span, strict=True) if day
+    )
+    expected = reference.over_time(steps, measure, level, reference.shown(others), chosen, span)
+    for got in every_answer(query.where(*bounds)):
+        assert {tuple(row[:-1]) for row in got} == set(expected)
+        assert_same(got, [[*row[:-1], expected[tuple(row[:-1])]] for row in got])
+
+
+@settings(max_examples=60)
+@given(st.data())
+def test_shares_ranks_and_two_steps_give_the_reference_answer(warehouse, data):
+    draw = data.draw
+    measure = draw(st.sampled_from(["revenue", "customers", "units", "cheapest", "web"]))
+    level = draw(st.sampled_from(STORE))
+    others = draw(st.sampled_from([[], ["date.year"], ["sales.channel"]]))
+    chosen = draw(st.lists(conditions(LEVELS), max_size=1))
+    query = filtered(warehouse.cube("sales"), chosen).by(*others, level)
+
+    def values(levels):
+        return {key: found[0] for key, found in reference.cells([measure], levels, chosen).items()}
+
+    levels = reference.shown([*others, level])
+    own, parents, total = values(levels), values(levels[:-1]), values([])[()]
+    known = {k: v for k, v in own.items() if None not in (v, k[-1], *k[: len(others)])}
+    months, days = values([*levels, "date.month"]), values([*levels, "date.day"])
+
+    def inside(finer, key):
+        return {k[-1]: v for k, v in finer.items() if k[:-1] == key and k[-1] is not None}
+
+    def mean(found):
+        present = [each for each in found.values() if each is not None]
+        return reference.ratio(sum(present), len(present))
+
+    expected = {
+        "share({})": lambda key: reference.ratio(own[key], total),
+        "share({}, store)": lambda key: reference.ratio(own[key], parents[key[:-1]]),
+        "rank({})": lambda key: (
+            1 + sum(v > own[key] for v in known.values()) if key in known else None
+        ),
+        "avg(per({}, date.month))": lambda key: mean(inside(months, key)),
+    }
+    if measure != "customers":
+        expected["latest({})"] = lambda key: inside(days, key).get(
+            max(inside(days, key), default=None)
+        )
+    name = draw(st.sampled_from(sorted(expected)))
+    for got in every_answer(query.measures(x=name.format(measure))):
+        assert {tuple(row[:-1]) for row in got} == set(own)
+        assert_same(got, [[*row[:-1], expected[name](tuple(row[:-1]))] for row in got])
+
+
+@settings(max_examples=50)
+@given(st.data())
+def test_top_lists_give_the_reference_answer(warehouse, data):
+    draw = data.draw
+    measures = [draw(st.sampled_from(["revenue", "lines", "customers"])), "rating"]
+    before = draw(st.sampled_from([[], ["date.year"], ["sales.channel"]]))
+    last, count = draw(st.sampled_from(["store.city", "date.month_name"])), draw(st.integers(1, 4))
+    other, chosen = draw(st.booleans()), draw(st.lists(conditions(LEVELS), max_size=1))
+
+    def values(facts):
+        return [reference.MEASURES[name](facts) for name in measures]
+
+    path, expected = reference.shown([last]), []
+    groups = reference.grouped(reference.kept("sales", chosen), before)
+    for outer in sorted(groups, key=lambda key: list(map(reference.sort_value, before, key))):
+        members = reference.grouped(groups[outer], path)
+        known = sorted(
+            (k for k in members if k[-1] is not None),
+            key=lambda k: list(map(reference.sort_value, path, k)),
+        )
+        best = sorted(known, key=lambda key: -values(members[key])[0])[:count]
+        expected += [[*outer, *key, *[False] * other, *values(members[key])] for key in best]
+        if other and (rest := [row for key in members if key not in best for row in members[key]]):
+            expected.append([*outer, *[None] * len(path), True, *values(rest)])
+    query = filtered(warehouse.cube("sales"), chosen).measures(*measures).by(*before, last)
+    for got in every_answer(query.top(count, other=other)):
+        assert_same(got, expected)
