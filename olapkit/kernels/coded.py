@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
 from olapkit.kernels.native import Codes, Words
@@ -58,4 +59,17 @@ class Cells(NamedTuple):
     codes: Sequence[Codes]
     counts: Words
     parts: Sequence[pa.Array]
-    grouping: Words | None = None
+    grouping: Words = np.empty(0, np.int64)
+
+    @classmethod
+    def sorted(cls, batches: Sequence["Cells"]) -> "Cells":
+        """Mixed cells in one batch, in the order of their codes."""
+        codes, counts, parts, grouping = zip(*batches, strict=True)
+        joined = [np.concatenate(each) for each in zip(*codes, strict=True)]
+        order = np.lexsort(joined[::-1]) if joined else np.arange(sum(map(len, counts)))
+        return cls(
+            [each[order] for each in joined],
+            np.concatenate(counts)[order],
+            [pa.concat_arrays(each).take(order) for each in zip(*parts, strict=True)],
+            np.concatenate(grouping)[order],
+        )
