@@ -1,0 +1,198 @@
+"""Runs SQL over cubes. A statement that is just one cube query runs as that `Query`."""
+
+from __future__ import annotations
+
+import re
+import weakref
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+from sqlglot import exp
+
+from olapkit.api.query import Query
+from olapkit.api.results import Result, SqlResult
+from olapkit.api.rows import Rows
+from olapkit.api.select import Selected
+from olapkit.api.state import Attempt, State
+from olapkit.errors import OlapError
+from olapkit.layout.tables import ROW, quote
+from olapkit.output import Heading, Shape
+from olapkit.planning.request import Named
+from olapkit.sql import tables
+from olapkit.sql.lineage import Origin
+from olapkit.sql.parameters import parse
+from olapkit.sql.selects import CubeSelect
+from olapkit.sql.translation import Composed, Picked, translate
+
+if TYPE_CHECKING:
+    from olapkit.api.warehouse import Warehouse
+
+_LISTING = re.compile(
+    r'\s*(?:show\s+tables|describe\s+(?:(\w+)|"((?:[^"]|"")+)"))[\s;]*', re.IGNORECASE
+)
+
+
+def run(warehouse: Warehouse, statement: str, parameters: Any = None) -> Statement:
+    """Parse a statement. It runs, and its names are looked up, when its rows are asked for."""
+    if not isinstance(statement, str):
+        raise OlapError("bad-sql", f"{statement!r} is not SQL text.", "pass a string.")
+    if listing := _LISTING.fullmatch(statement):
+        return Listing(warehouse, listing[1] or (listing[2] or "").replace('""', '"'))
+    return Select(warehouse, parse(statement, parameters))
+
+
+class Statement(Result):
+    """The lazy result of `Warehouse.sql`."""
+
+    __slots__ = ()
+
+    def explain(self) -> str:
+        """The source of each aggregation, why the others were not chosen, and the SQL."""
+        return "This reads only the schema."
+
+
+class Listing(Statement):
+    """SHOW TABLES, or DESCRIBE of one."""
+
+    __slots__ = ("_table",)
+
+    def __init__(self, warehouse: Warehouse, table: str) -> None:
+        super().__init__(warehouse)
+        self._table = table
+
+    def to_reader(self, *, spread: bool = False) -> pa.RecordBatchReader:
+        model = self.warehouse.state().model
+        rows: list[tables.Column] | list[tables.Table] = (
+            tables.columns(model, tables.find_table(model, self._table))
+            if self._table
+            else list(tables.tables(model).values())
+        )
+        fields = (tables.Column if self._table else tables.Table)._fields
+        schema = pa.schema([(name, pa.string()) for name in fields])
+        return pa.Table.from_pylist([row._asdict() for row in rows], schema).to_reader()
+
+
+class Select(Statement):
+    """A query, translated anew for each state of the data."""
+
+    __slots__ = ("_translated", "_tree")
+
+    def __init__(self, warehouse: Warehouse, tree: exp.Expr) -> None:
+        super().__init__(warehouse)
+        self._tree = tree
+        self._translated: tuple[weakref.ref[State], Picked | Composed] | None = None
+
+    def to_arrow(self) -> pa.Table:
+        with self.warehouse.snapshot():
+            found = self._translation()
+            table = self._result(found).to_arrow()
+        return _pick(table, found.select) if isinstance(found, Picked) else table
+
+    def to_reader(self, *, spread: bool = False) -> pa.RecordBatchReader:
+        with self.warehouse.snapshot():
+            found = self._translation()
+            reader = self._result(found).to_reader()
+        if isinstance(found, Composed):
+            return reader
+        schema = _pick(pa.Table.from_batches([], reader.schema), found.select).schema
+        return pa.RecordBatchReader.from_batches(schema, (_pick(b, found.select) for b in reader))
+
+    def explain(self) -> str:
+        with self.warehouse.snapshot():
+            found = self._translation()
+            result = self._result(found)
+            if isinstance(result, Query):
+                return result.explain()
+            assert isinstance(found, Composed)
+            inputs = (self._input(each) for each in found.inputs.values())
+            sources = [e.explain().partition("\n\n")[0] for e in inputs if isinstance(e, Query)]
+            return "\n".join([*sources, "", result.to_sql()]).lstrip()
+
+    @property
+    def shape(self) -> Shape:
+        with self.warehouse.snapshot():
+            found = self._translation()
+            select = found.select
+            origins = (
+                found.origins
+                if isinstance(found, Composed)
+                else [(each.name, Origin(found.select, each)) for each in found.select.outputs]
+            )
+            shapes = {
+                each: Query(self.warehouse, each.request).shape
+                for each in {origin.select for _, origin in origins}
+                if each.keys
+            }
+        formats = {
+            name: pattern
+            for name, (each, output) in origins
+            if each in shapes and (pattern := shapes[each].formats.get(output.source or ""))
+        }
+        rows = _headings(select, shapes[select]) if select and select in shapes else None
+        if select is None or rows is None:
+            return Shape(formats=formats)
+        return Shape(rows, (), tuple(each.name for each in select.outputs[len(rows) :]), formats)
+
+    def _translation(self) -> Picked | Composed:
+        state, known = self.warehouse.state(), self._translated
+        if known and known[0]() is state:
+            return known[1]
+        ran: list[exp.Query] = []
+
+        def fetch(query: exp.Query) -> pa.Table:
+            ran.append(query)
+            return Select(self.warehouse, query).to_arrow()
+
+        try:
+            found = translate(state.model, self._tree, fetch)
+        except RecursionError:
+            raise OlapError("too-large", "This SQL nests too deeply.", "flatten it.") from None
+        # A subquery's answer can depend on the day, or on chance.
+        self._translated = None if ran else (weakref.ref(state), found)
+        return found
+
+    def _result(self, found: Picked | Composed) -> Query | Selected:
+        if isinstance(found, Picked):
+            return Query(self.warehouse, found.request)
+        inputs = {name: self._input(each) for name, each in found.inputs.items()}
+        return Selected(self.warehouse, found.statement, None, inputs)  # type: ignore[arg-type]
+
+    def _input(self, source: CubeSelect | tables.Table) -> Result:
+        if isinstance(source, tables.Table):
+            return _Plain(self.warehouse, source)
+        if source.keys:
+            return Query(self.warehouse, source.request)
+        columns = tuple(source.columns.values()) or (Named(ROW, ROW),)
+        return Rows(self.warehouse, source.request, columns, ordered=False)
+
+
+class _Plain(SqlResult):
+    __slots__ = ("_table",)
+
+    def __init__(self, warehouse: Warehouse, table: tables.Table) -> None:
+        super().__init__(warehouse)
+        self._table = table
+
+    def as_table(self, attempt: Attempt) -> exp.Query:
+        return tables.plain_sql(attempt.state.model, self._table)
+
+
+def describe(warehouse: Warehouse, table: str) -> list[dict[str, Any]]:
+    """The name, type, kind and description of each column of a table."""
+    rows: list[dict[str, Any]] = run(warehouse, f"DESCRIBE {quote(table)}").to_arrow().to_pylist()
+    return rows
+
+
+def _pick(rows: Any, select: CubeSelect) -> Any:
+    picked = rows.select([each.source for each in select.outputs])
+    return picked.rename_columns([each.name for each in select.outputs])
+
+
+def _headings(select: CubeSelect, shape: Shape) -> tuple[Heading, ...] | None:
+    """The leading outputs as row headings, if they are the keys and there are no totals."""
+    leading = select.outputs[: len(shape.rows)]
+    times = {each.name: each.is_time for each in shape.rows}
+    is_distinct = len({each.name for each in select.outputs}) == len(select.outputs)
+    if select.request.sets or not is_distinct or {each.source for each in leading} != set(times):
+        return None
+    return tuple(Heading(each.name, None, times[each.source or ""]) for each in leading)

@@ -1,0 +1,146 @@
+"""GROUP BY, which groups by value, as a request's levels and grouping sets."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from itertools import chain, combinations, product
+from math import prod
+
+from sqlglot import exp
+
+from olapkit.errors import OlapError
+from olapkit.layout.tables import column
+from olapkit.output.shape import GROUPING
+from olapkit.planning import terms
+from olapkit.planning.aggregates import template
+from olapkit.planning.bound import BoundLevel, fill
+from olapkit.planning.planner import MAX_GROUPING_SETS
+from olapkit.planning.request import Grouping, Named
+from olapkit.sql.names import Names, shown, text_of, unclear
+
+Sets = list[tuple[exp.Expr, ...]]
+
+
+def grouping_sets(group: exp.Expr, bind: Callable[[exp.Expr], exp.Expr]) -> Sets:
+    """Each grouping set that a GROUP BY lists, with its keys bound."""
+
+    def keys(nodes: Iterable[exp.Expr]) -> tuple[exp.Expr, ...]:
+        listed = (keys(n.expressions) if isinstance(n, exp.Tuple) else (bind(n),) for n in nodes)
+        return tuple(chain.from_iterable(listed))
+
+    def sets(node: exp.Expr) -> Sets:
+        items = node.expressions or group.expressions  # the latter for WITH ROLLUP
+        if isinstance(node, exp.Rollup):
+            return [keys(items[:count]) for count in range(len(items), -1, -1)]
+        if isinstance(node, exp.Cube):
+            _limit(2 ** len(items))
+            counts = range(len(items), -1, -1)
+            return [keys(chosen) for count in counts for chosen in combinations(items, count)]
+        if isinstance(node, exp.GroupingSets):
+            return [each for item in node.expressions for each in sets(item)]
+        return [keys([node])]
+
+    trailing = [n for key in ("rollup", "cube", "grouping_sets") for n in group.args.get(key) or ()]
+    is_suffix = any(not node.expressions for node in trailing)
+    factors = [sets(node) for node in (*(() if is_suffix else group.expressions), *trailing)]
+    _limit(prod(map(len, factors)))
+    return [tuple(chain.from_iterable(chosen)) for chosen in product(*factors)]
+
+
+def _limit(count: int) -> None:
+    if count > MAX_GROUPING_SETS:
+        cause = f"A GROUP BY may make {MAX_GROUPING_SETS} grouping sets, not {count:,}."
+        raise OlapError("too-large", cause, "use fewer levels, or an iceberg cube.")
+
+
+class Keys:
+    """What a SELECT groups by.
+
+    Where a level's values are sure to be its members, because its ancestors are grouped with it,
+    the request names the level, and so keeps its order and its place in the hierarchy.
+    """
+
+    def __init__(self, names: Names, sets: Sets) -> None:
+        self._names = names
+        self._levels = {key: names.level(key) for key in dict.fromkeys(chain.from_iterable(sets))}
+        self._by_level = {level: key for key, level in self._levels.items() if level}
+        self._sets = [set(each) for each in sets]
+        ordered = (each for key in self._levels for each in self._path(key) or [key])
+        self.columns = {key: self._column(key, at) for at, key in enumerate(dict.fromkeys(ordered))}
+        self.by: tuple[Grouping, ...] = tuple(
+            name if self._path(key) else Named(name, text_of(key))
+            for key, name in self.columns.items()
+        )
+        listed = (tuple(at for at, key in enumerate(self.columns) if key in s) for s in self._sets)
+        self.sets = tuple(listed) if len(sets) > 1 else None
+
+    def _column(self, key: exp.Expr, position: int) -> str:
+        return text_of(key) if self._levels[key] else f"_key{position}"
+
+    def _path(self, key: exp.Expr) -> list[exp.Expr] | None:
+        """The keys that identify a level's member, if they always stand together."""
+        level = self._levels[key]
+        if level is None or level.key or level.name != text_of(key):
+            return None
+        if len(level.path) == 1:
+            return [key]
+        parent = self._by_level.get(level.path[-2])
+        above = self._path(parent) if parent is not None else None
+        if above is None or [self._levels[each] for each in above] != list(level.path[:-1]):
+            return None
+        return [*above, key] if all(parent in each for each in self._sets if key in each) else None
+
+    def sorts_by_value(self, name: str) -> bool:
+        """Whether the request's order of a column is SQL's."""
+        return name not in self.by or self._names.cube.level(name).sort is None
+
+    def grouping(self, arguments: Sequence[exp.Expr]) -> exp.Expr:
+        """GROUPING() of some keys, from the request's `_grouping` of all."""
+        keys = list(self.columns)
+        arguments = [each.unnest() for each in arguments] or keys
+        for each in arguments:
+            if each not in self.columns:
+                cause = f"GROUPING() takes '{shown(each)}', which is not in GROUP BY."
+                raise OlapError("not-grouped", cause, "group by it, or leave it out.")
+        if self.sets is None:
+            return exp.cast(exp.convert(0), "bigint", copy=False)
+        if arguments == keys:
+            return column(GROUPING)
+        result: exp.Expr = exp.convert(0)
+        for each in arguments:
+            operands = result, column(GROUPING), exp.convert(len(keys) - 1 - keys.index(each))
+            result = fill(template("$0 * 2 + (($1 >> $2) & 1)"), operands.__getitem__)
+        return exp.Paren(this=result)
+
+    def check(self, name: str, term: terms.Term) -> None:
+        """Refuse a calculation that needs a member or a period where a cell has only a value."""
+        by_value = [each for each in self.by if isinstance(each, Named)]
+        for part in terms.walk(term) if by_value or self._by_level else ():
+            if isinstance(part, terms.Whole) and part.table:
+                self._require_members(name, part.table)
+            if isinstance(part, terms.OverTime):
+                self._require_periods(name)
+
+    def _require_members(self, name: str, table: str) -> None:
+        for key, level in self._levels.items():
+            if level and level.table == table and level.ancestors and not self._path(key):
+                path = ", ".join(each.name for each in level.path)
+                cause = f"'{name}' needs each cell's parent, and a value of '{level.name}' can have several."
+                raise unclear(cause, f"group by the whole path, {path}, in every grouping set.")
+
+    def _require_periods(self, name: str) -> None:
+        cube = self._names.cube
+        for key, grouping in zip(self.columns, self.by, strict=True):
+            level = cube.level(grouping)
+            role = self._calendar_behind(level)
+            if role and not ((own := self._levels[key]) and own.table == role):
+                cause = f"'{name}' follows the calendar, where '{shown(key)}' is not a period."
+                raise unclear(cause, f"group by a level of '{role}', such as {role}.month.")
+
+    def _calendar_behind(self, level: BoundLevel) -> str | None:
+        cube = self._names.cube
+        for role in cube.model.schema.calendar_roles(cube.fact):
+            dates = cube.resolve([cube.name, role.via[0]], columns_first=True).label
+            if role.name in level.label.tables or dates.needs <= level.label.needs:
+                return role.name
+        return None

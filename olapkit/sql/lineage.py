@@ -1,0 +1,159 @@
+"""Follows a column of the SQL around a cube query back to the output that it copies."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from sqlglot import exp
+
+from olapkit.planning import terms
+from olapkit.planning.measures import bind_measure
+from olapkit.sql.filters import conjuncts
+from olapkit.sql.names import shown, unclear
+from olapkit.sql.selects import CubeSelect, Output
+
+_MOST_STEPS = 50
+_KEEP_VALUE = (exp.Paren, exp.Cast, exp.Coalesce, exp.Round)
+
+
+class Origin(NamedTuple):
+    select: CubeSelect
+    output: Output
+
+
+class Lineage:
+    """`selects` has the cube's SELECTs by the id of the plain ones that stand in their place."""
+
+    def __init__(self, selects: Mapping[int, CubeSelect]) -> None:
+        self._selects = selects
+
+    def outputs(self, query: exp.Expr, depth: int = 0) -> list[tuple[str, Origin]]:
+        """The outputs of a query that are copies, by their names."""
+        if depth > _MOST_STEPS:
+            return []
+        if isinstance(query, exp.Subquery):
+            return self.outputs(query.this, depth + 1)
+        if isinstance(query, exp.SetOperation):
+            return self.outputs(query.this, depth)
+        if not isinstance(query, exp.Select):
+            return []
+        if select := self._selects.get(id(query)):
+            pairs = zip(query.expressions, select.outputs, strict=True)
+            return [(item.alias, Origin(select, output)) for item, output in pairs]
+        inputs, found = list(self._inputs(query, depth + 1)), []
+        for item in query.expressions:
+            if item.is_star:
+                wanted = item.text("table").lower()
+                found += [(name, origin) for table, name, origin in inputs if wanted in ("", table)]
+            elif origin := _among(inputs, item.unalias()):
+                found.append((item.alias_or_name, origin))
+        return found
+
+    def refuse_wrong_sums(self, tree: exp.Expr) -> None:
+        """Cells of a ratio or a distinct count do not add up to that of their facts together."""
+        for call in tree.find_all(exp.Sum):
+            query = call.find_ancestor(exp.Select)
+            holder = call.parent.parent if isinstance(call.parent, exp.Filter) else call.parent
+            if query is None or id(query) in self._selects or isinstance(holder, exp.Window):
+                continue
+            inputs = list(self._inputs(query, 0))
+            origin = _among(inputs, call.this)
+            measure = origin and origin.select.measure_of(origin.output)
+            if not origin or not measure or not (keys := origin.select.keys):
+                continue
+            held = (_among(inputs, each) for each in _fixed(query))
+            kept = {each.output.source for each in held if each and each.select is origin.select}
+            cube = origin.select.cube
+            merged = [
+                cube.level(by)
+                for by, name in zip(keys.by, keys.columns.values(), strict=True)
+                if name not in kept
+            ]
+            over_time = any(cube.is_calendar(t) for each in merged for t in each.label.tables)
+            if merged and not _adds_up(bind_measure(cube, measure.sql), over_time):
+                cause = (
+                    f"'{shown(call)}' adds up cells of '{measure.sql}', which is not their total."
+                )
+                fix = f"ask '{cube.name}' for it at the outer levels, or, for the plain sum, write "
+                raise unclear(cause, fix + f"SUM({shown(call.this)} + 0).")
+
+    def _inputs(self, query: exp.Select, depth: int) -> Iterator[tuple[str, str, Origin]]:
+        for clause in (query.args.get("from_"), *(query.args.get("joins") or ())):
+            source = clause.this if clause else None
+            step = _step(source) if isinstance(source, exp.Table) else None
+            if source is None or (step and _is_inside(query, step)):
+                continue
+            found = self.outputs(step.this if step else source, depth)
+            renamed = source.alias_column_names or (step.alias_column_names if step else [])
+            listed = (step.this if step else source).unnest()
+            before = listed.named_selects if renamed and isinstance(listed, exp.Query) else []
+            new = dict(zip(before, renamed, strict=False))
+            for name, origin in found:
+                yield source.alias_or_name.lower(), new.get(name, name), origin
+
+
+def _among(inputs: list[tuple[str, str, Origin]], node: exp.Expr) -> Origin | None:
+    while isinstance(node, _KEEP_VALUE):
+        node = node.this
+    for table, name, origin in inputs if isinstance(node, exp.Column) else ():
+        if name.lower() == node.name.lower() and node.text("table").lower() in ("", table):
+            return origin
+    return None
+
+
+def _step(table: exp.Table) -> exp.CTE | None:
+    node: exp.Expr = table
+    while parent := node.parent:
+        clause = parent.args.get("with_")
+        steps = clause.expressions if clause and clause is not node else []
+        steps = parent.expressions[: node.index] if isinstance(parent, exp.With) else steps
+        for step in steps:
+            if isinstance(step, exp.CTE) and step.alias.lower() == table.name.lower():
+                return step
+        node = parent
+    return None
+
+
+def _is_inside(node: exp.Expr | None, ancestor: exp.Expr) -> bool:
+    while node is not None and node is not ancestor:
+        node = node.parent
+    return node is not None
+
+
+def _fixed(query: exp.Select) -> Iterator[exp.Expr]:
+    """The columns that have one value in each group of a plain SELECT."""
+    group, where = query.args.get("group"), query.args.get("where")
+    items = [each.unalias() for each in query.expressions]
+    aliases = {each.alias.lower(): each.this for each in query.expressions if each.alias}
+    keys = (items if group.args.get("all") else group.expressions) if group else []
+    for key in keys:
+        if isinstance(key, exp.Literal) and key.is_int and 0 < int(key.name) <= len(items):
+            key = items[int(key.name) - 1]
+        named = (key, aliases.get(key.name.lower()))
+        yield from (each for each in named if isinstance(each, exp.Column))
+    for test in conjuncts(where.this) if where else ():
+        if isinstance(test, exp.EQ) and isinstance(test.expression, exp.Literal):
+            yield test.this
+
+
+def _adds_up(term: terms.Term, over_time: bool) -> bool:
+    if isinstance(term, terms.Aggregate):
+        return term.part.kind in ("sum", "count")
+    if isinstance(term, terms.OverTime):
+        return (term.step.name == "previous" or not over_time) and _adds_up(term.term, over_time)
+    if isinstance(term, terms.Formula):
+        return _is_linear(term.template) and all(_adds_up(e, over_time) for e in term.operands)
+    return False
+
+
+def _is_linear(node: exp.Expr) -> bool:
+    if isinstance(node, exp.Add | exp.Sub):
+        return _is_linear(node.left) and _is_linear(node.right)
+    if isinstance(node, exp.Mul) and not node.left.find(exp.Placeholder):
+        return _is_linear(node.right)
+    if isinstance(node, exp.Mul | exp.Div):
+        return _is_linear(node.left) and not node.right.find(exp.Placeholder)
+    if isinstance(node, (exp.Neg, *_KEEP_VALUE)):
+        return _is_linear(node.this)
+    return isinstance(node, exp.Placeholder)

@@ -1,0 +1,280 @@
+"""What the names in a SELECT on a cube mean: levels, measures, or the SELECT's own aliases.
+
+Binding gives a new tree, in which each level has one spelling and each measure is marked.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from sqlglot import exp
+
+from olapkit.errors import OlapError, suggest
+from olapkit.layout import tables as layout
+from olapkit.planning.aggregates import is_aggregate
+from olapkit.planning.bound import BoundLevel
+from olapkit.planning.measures import CALCULATIONS, declared_measure
+from olapkit.planning.names import Cube
+from olapkit.schema.expressions import function_name, operand, to_sql
+
+GROUPINGS = (exp.Grouping, exp.GroupingId)
+_MEASURE = "is_measure"
+_AROUND_CALL = (exp.Filter, exp.IgnoreNulls, exp.RespectNulls, exp.WithinGroup)
+
+
+def unclear(cause: str, fix: str) -> OlapError:
+    return OlapError("unclear-sql", cause, fix)
+
+
+def is_measure(node: exp.Expr) -> bool:
+    """Whether a bound node is something that the cube computes for a cell."""
+    if isinstance(node, exp.Column):
+        return bool(node.meta.get(_MEASURE))
+    computed = isinstance(node, exp.Filter) or is_aggregate(node) or _is_calculation(node)
+    return computed and not isinstance(node, GROUPINGS) and not _is_window_call(node)
+
+
+def text_of(bound: exp.Expr) -> str:
+    """A bound tree as a request takes it."""
+    if isinstance(bound, exp.Column) and not bound.db:
+        return f"{bound.table}.{bound.name}" if bound.table else bound.name
+    return to_sql(bound)
+
+
+def shown(node: exp.Expr) -> str:
+    """A tree as a message quotes it."""
+    tree = node.copy()
+    for name in tree.find_all(exp.Identifier):
+        name.set("quoted", False)
+    return to_sql(tree)
+
+
+class Names:
+    """The names of one cube, which the SELECT may call `alias`."""
+
+    def __init__(self, cube: Cube, alias: str) -> None:
+        self.cube, self._own = cube, (alias or cube.name).lower()
+        self.aliases: dict[str, exp.Expr] = {}
+
+    def level(self, bound: exp.Expr) -> BoundLevel | None:
+        """The level or column that a bound node is, if it is one."""
+        if not isinstance(bound, exp.Column) or is_measure(bound):
+            return None
+        return self.cube.resolve([part.name for part in bound.parts])
+
+    def heading(self, written: exp.Expr, bound: exp.Expr) -> str:
+        """What an output without an alias is called."""
+        if not isinstance(written, exp.Column):
+            return shown(written)
+        parts = self._parts(written)
+        in_full = len(parts) > 1 or (written.table.lower() == self.cube.name.lower())
+        if isinstance(bound, exp.Column) and (in_full or is_measure(bound)):
+            return shown(bound) if bound.db else text_of(bound)
+        return written.name
+
+    def of_facts(self, tree: exp.Expr, place: str | exp.Expr) -> exp.Expr:
+        """Bind an expression on single facts, which stands in a clause or in an aggregate."""
+
+        def bind(node: exp.Expr) -> exp.Expr:
+            if isinstance(node, exp.Column):
+                return self._fact_value(node, place)
+            if isinstance(node, exp.Query):
+                cause = f"A subquery cannot stand in {_place(place)}."
+                raise unclear(cause, "move it to WHERE, or join it to this SELECT's result.")
+            if function_name(node) == "per" and not isinstance(place, str):
+                return self._calculation(node)
+            if isinstance(node, (exp.Window, *GROUPINGS)) or is_measure(node):
+                raise self._misplaced(shown(node), place)
+            return node
+
+        return _rewrite(tree, bind)
+
+    def of_cells(
+        self, tree: exp.Expr, alias: Callable[[exp.Column], bool] | None = None
+    ) -> exp.Expr:
+        """Bind an expression on cells. `alias` says where an alias goes before the cube's name."""
+
+        def bind(node: exp.Expr) -> exp.Expr:
+            if isinstance(node, exp.Column):
+                if alias and self._aliased(node) and alias(node):
+                    return self._alias(node)
+                return self.measure(node) or self._level_or_alias(node)
+            if isinstance(node, exp.Query):
+                return node.copy()
+            if isinstance(node, exp.Columns) or (isinstance(node, exp.Star) and _is_stray(node)):
+                raise self._star()
+            if function_name(node) == "measure":
+                return self._wrapped(node)
+            if not is_measure(node):
+                return node
+            if isinstance(node, exp.Filter):
+                condition = exp.Where(this=self.of_facts(node.expression.this, node))
+                return exp.Filter(this=operand(self.of_cells(node.this)), expression=condition)
+            return self._calculation(node) if _is_calculation(node) else self._aggregate(node)
+
+        return _rewrite(tree, bind)
+
+    def measure(self, column: exp.Column) -> exp.Column | None:
+        """The bound measure that a name means, if any."""
+        text = ".".join(self._parts(column))
+        found = declared_measure(self.cube, text)
+        if found is None:
+            counts = text.lower() == "count" and not self._aliased(column)
+            return _marked("count") if counts and not self._is_column(column) else None
+        owner, measure = found
+        # The quoted full name, "sales.cost", is the way to a column that a measure hides.
+        if owner is self.cube and "." in column.name and self._is_column(column):
+            return None
+        return _marked(measure.name, None if owner is self.cube else owner.name)
+
+    def _parts(self, column: exp.Column) -> list[str]:
+        if isinstance(column.this, exp.Star):
+            raise self._star()
+        parts = [part.name for part in column.parts]
+        if len(parts) > 1 and parts[0].lower() == self._own:
+            own = self.cube.definition(self.cube.name).levels
+            is_own = len(parts) == 2 and "." not in parts[1] and self._own == self.cube.name.lower()
+            return parts if is_own and parts[1] in own else self._split(parts[1:])
+        return self._split(parts)
+
+    def _split(self, parts: list[str]) -> list[str]:
+        """Tools quote a level's full name as one: "store.state"."""
+        if len(parts) > 1 or "." not in parts[0] or self.cube.stored(self.cube.name).find(parts[0]):
+            return parts
+        return parts[0].split(".", 1)
+
+    def _is_column(self, column: exp.Column) -> bool:
+        try:
+            self.cube.resolve([self.cube.name, self._parts(column)[-1]])
+        except OlapError:
+            return False
+        return True
+
+    def _level(self, column: exp.Column) -> exp.Column:
+        parts = self._parts(column)
+        level = self.cube.resolve(parts)
+        if len(parts) > 2:
+            return exp.column(*reversed(parts), quoted=True)
+        return layout.column(level.name[len(level.table) + 1 :], level.table)
+
+    def _aliased(self, column: exp.Column) -> bool:
+        return not column.table and column.name.lower() in self.aliases
+
+    def _alias(self, column: exp.Column) -> exp.Expr:
+        bound = self.aliases[column.name.lower()].copy()
+        return operand(bound) if column.parent and not _is_item(column) else bound
+
+    def _level_or_alias(self, column: exp.Column) -> exp.Expr:
+        try:
+            return self._level(column)
+        except OlapError as error:
+            if self._aliased(column):
+                return self._alias(column)
+            if error.code != "unknown-level" or column.table.lower() in self.cube.roles:
+                raise
+            name, cubes = ".".join(self._parts(column)), self.cube.model.cubes.values()
+            known = [*self.cube.fact.measures, *(level.name for level in self.cube.levels())]
+            known += [f"{cube.name}.{each}" for cube in cubes for each in cube.fact.measures]
+            known += [each.name for each in self.cube.stored(self.cube.name).columns]
+            full = [each for each in known if each.lower().endswith(f".{name.lower()}")]
+            cause = f"'{self.cube.name}' has no level, column or measure '{name}'."
+            fix = suggest(full[0] if full else name, known, "names")
+            raise OlapError("unknown-name", cause, fix) from None
+
+    def _fact_value(self, column: exp.Column, place: str | exp.Expr) -> exp.Expr:
+        if measure := self.measure(column):
+            name = text_of(measure)
+            if measure.table or not self._is_column(column):
+                raise self._misplaced(name, place)
+            if not self._sums_itself(name):
+                cause = f"In {_place(place)}, '{name}' could be the measure or the facts' column."
+                raise unclear(cause, f'write "{self.cube.name}.{name}", in quotes, for the column.')
+        bound = self._level_or_alias(column)
+        if self._aliased(column) and any(map(is_measure, bound.walk())):
+            raise self._misplaced(column.name, place)
+        return bound
+
+    def _sums_itself(self, name: str) -> bool:
+        """A measure such as `freight: sum(freight)` is, for one fact, its column."""
+        return "".join(self.cube.fact.measures[name].sql.lower().split()) == f"sum({name.lower()})"
+
+    def _wrapped(self, node: exp.Expr) -> exp.Expr:
+        bound = [self.of_cells(each) for each in node.expressions]
+        if len(bound) != 1 or not any(map(is_measure, bound[0].walk())):
+            fix = suggest("", self.cube.fact.measures, "measures")
+            raise unclear(f"'{shown(node)}' must hold one measure.", fix)
+        return operand(bound[0])
+
+    def _aggregate(self, node: exp.Expr) -> exp.Expr:
+        if isinstance(node, exp.Sum):
+            inner = node.this.unnest()
+            if isinstance(inner, exp.Column) and (measure := self.measure(inner)):
+                return measure
+        if isinstance(node, exp.Count) and isinstance(node.this, exp.Literal):
+            return exp.Count(this=exp.Star())
+        call = node.copy()
+        own = call.this if isinstance(call, _AROUND_CALL) else None
+        for holder in (call, own) if own else (call,):
+            for argument in list(holder.iter_expressions()):
+                if argument is not own:
+                    argument.replace(self.of_facts(argument, node))
+        return call
+
+    def _calculation(self, node: exp.Expr) -> exp.Expr:
+        name, arguments = function_name(node), list(node.iter_expressions())
+        rest = [self.of_facts(e, node) if name == "per" else e.copy() for e in arguments[1:]]
+        return exp.Anonymous(this=name, expressions=[*map(self.of_cells, arguments[:1]), *rest])
+
+    def _misplaced(self, name: str, place: str | exp.Expr) -> OlapError:
+        if isinstance(place, exp.Filter):
+            place = "FILTER"
+        if isinstance(place, str):
+            cause = f"'{name}' is computed for cells, but {place} looks at single facts."
+            fix = "group by levels, or group this SELECT's result in another."
+            return unclear(cause, fix if place == "GROUP BY" else "put the condition in HAVING.")
+        cause = f"'{shown(place)}' aggregates '{name}', which is aggregated already."
+        if place.find(exp.Case, exp.If):
+            return unclear(cause, f"write {name} FILTER (WHERE ...) for a part of the facts.")
+        level = next((each.name for each in self.cube.levels()), "LEVEL")
+        call = function_name(place) or "avg"
+        fix = f"write {name} alone, or say over what, as in {call}(per({name}, {level}))."
+        return unclear(cause, fix)
+
+    def _star(self) -> OlapError:
+        name = self.cube.name
+        cause = f"'*' on the cube '{name}' could mean its facts or its cells, at any levels."
+        return unclear(cause, f"name levels and measures, or read the facts from {name}__wide.")
+
+
+def _rewrite(tree: exp.Expr, bind: Callable[[exp.Expr], exp.Expr]) -> exp.Expr:
+    """A changed copy. Most outputs are a bare name, which needs no copy."""
+    return bind(tree) if isinstance(tree, exp.Column) else tree.transform(bind)
+
+
+def _marked(name: str, cube: str | None = None) -> exp.Column:
+    column = exp.Column(this=exp.to_identifier(name), table=exp.to_identifier(cube))
+    column.meta[_MEASURE] = True
+    return column
+
+
+def _place(place: str | exp.Expr) -> str:
+    return place if isinstance(place, str) else f"'{shown(place)}'"
+
+
+def _is_item(node: exp.Expr) -> bool:
+    lists = (exp.Select, exp.Alias, exp.Group, exp.Rollup, exp.Cube, exp.GroupingSets, exp.Tuple)
+    return isinstance(node.parent, (*lists, exp.Ordered, *GROUPINGS))
+
+
+def _is_stray(star: exp.Expr) -> bool:
+    return not isinstance(star.parent, exp.Count)
+
+
+def _is_calculation(node: exp.Expr) -> bool:
+    return function_name(node) in CALCULATIONS
+
+
+def _is_window_call(node: exp.Expr) -> bool:
+    while node.arg_key == "this" and isinstance(node.parent, _AROUND_CALL):
+        node = node.parent
+    return node.arg_key == "this" and isinstance(node.parent, exp.Window)

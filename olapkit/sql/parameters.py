@@ -1,0 +1,113 @@
+"""Parses a statement, and puts its parameters into the tree as constants, never into the text."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from functools import lru_cache
+from typing import Any
+from uuid import UUID
+
+from sqlglot import exp
+from sqlglot.tokens import TokenType
+
+from olapkit.errors import OlapError, suggest
+from olapkit.planning.bound import call, literal
+from olapkit.schema.expressions import DUCKDB, operand
+from olapkit.schema.statements import parse_select
+
+_LISTS = (list, tuple, set, frozenset)
+
+
+def parse(text: str, parameters: Any = None) -> exp.Expr:
+    """A statement's tree, which callers must not change.
+
+    `?` and `$1` take their values from a sequence, and `$name` and `:name` from a mapping.
+    """
+    tree, names = _template(text)
+    values = _by_name(parameters, names)
+    if not names:
+        return tree
+    tree = tree.copy()
+    for node in list(tree.find_all(exp.Placeholder)):
+        value, parent = values[node.name], node.parent
+        if isinstance(parent, exp.In) and node.arg_key != "this" and isinstance(value, _LISTS):
+            others = [each for each in parent.expressions if each is not node]
+            list_values(parent, [*others, *map(constant, value)])
+        else:
+            node.replace(operand(constant(value)))
+    return tree
+
+
+def list_values(test: exp.In, values: list[exp.Expr]) -> None:
+    """Give an IN its values. SQL has no empty list."""
+    test.set("field", None)
+    test.set("query", None)
+    test.set("expressions", values)
+    if not values:
+        test.replace(exp.false())
+
+
+def constant(value: Any) -> exp.Expr:
+    """A Python value as SQL of the same type."""
+    if isinstance(value, datetime):
+        return _typed(value, "timestamptz" if value.tzinfo else "timestamp")
+    if isinstance(value, date | time | UUID):
+        return _typed(value, {date: "date", time: "time"}.get(type(value), "uuid"))
+    if isinstance(value, timedelta):
+        return call("to_microseconds", exp.convert(value // timedelta(microseconds=1)))
+    if isinstance(value, bytes | bytearray | memoryview):
+        return call("from_hex", exp.Literal.string(value.hex()))
+    if isinstance(value, _LISTS):
+        return exp.Array(expressions=[constant(each) for each in value])
+    if hasattr(value, "item") and getattr(value, "shape", None) == ():  # one of NumPy's scalars
+        return constant(value.item())
+    if isinstance(value, Decimal) and value.is_finite() and abs(value.adjusted()) < 400:
+        return exp.Neg(this=literal(value.copy_abs())) if value.is_signed() else literal(value)
+    if value is None or isinstance(value, bool | int | float | str):
+        return literal(value)
+    fix = "pass text, a number, a date, a time, None, or a list of those."
+    raise OlapError("bad-parameter", f"{value!r} cannot be a value in SQL.", fix)
+
+
+def _typed(value: Any, sql_type: str) -> exp.Expr:
+    return exp.cast(exp.Literal.string(str(value)), sql_type, copy=False, dialect=DUCKDB)
+
+
+@lru_cache(256)
+def _template(text: str) -> tuple[exp.Expr, frozenset[str]]:
+    tree = parse_select(text)
+    if not any(mark in text for mark in "?$:"):
+        return tree, frozenset()
+    names = frozenset(node.name for node in tree.find_all(exp.Placeholder))
+    if "?" not in names:
+        return tree, names
+    if len(names) > 1:
+        raise OlapError(
+            "bad-parameter", "This SQL mixes '?' with other parameters.", "use one kind."
+        )
+    # A tree does not keep the order of the text, so the marks are numbered first.
+    marks = [each for each in DUCKDB.tokenize(text) if each.token_type == TokenType.PLACEHOLDER]
+    for number, mark in reversed(list(enumerate(marks, 1))):
+        text = f"{text[: mark.start]} ${number} {text[mark.end + 1 :]}"
+    return parse_select(text), frozenset(str(at + 1) for at in range(len(marks)))
+
+
+def _by_name(parameters: Any, names: frozenset[str]) -> Mapping[str, Any]:
+    if isinstance(parameters, Mapping):
+        values = {str(name): value for name, value in parameters.items()}
+    elif parameters is None or (
+        isinstance(parameters, Sequence) and not isinstance(parameters, str)
+    ):
+        values = {str(at): value for at, value in enumerate(parameters or (), 1)}
+        if values and values.keys() != names and all(map(str.isdecimal, names)):
+            cause = f"The statement has {len(names)} parameter(s), and {len(values)} were given."
+            raise OlapError("bad-parameter", cause, "give one value for each.")
+    else:
+        cause = f"{parameters!r} is neither a sequence nor a mapping of parameters."
+        raise OlapError("bad-parameter", cause, "pass a list for '?', or a dict for '$name'.")
+    if missing := sorted(names - values.keys()):
+        fix = suggest(missing[0], values, "given parameters") if values else "give it one."
+        raise OlapError("bad-parameter", f"The parameter ${missing[0]} has no value.", fix)
+    return values

@@ -1,0 +1,299 @@
+"""One SELECT on a cube, as a request and a plain SELECT over that request's result."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from sqlglot import exp
+
+from olapkit.errors import OlapError
+from olapkit.layout import tables as layout
+from olapkit.planning.bound import all_of
+from olapkit.planning.measures import bind_measure
+from olapkit.planning.names import Cube
+from olapkit.planning.request import Named, Request
+from olapkit.schema.expressions import to_sql
+from olapkit.sql.filters import conjuncts, filtered
+from olapkit.sql.grouping import Keys, Sets, grouping_sets
+from olapkit.sql.names import GROUPINGS, Names, is_measure, shown, text_of, unclear
+
+_PLACE = "_place"
+_COUNT = Named("count(*)", "count(*)")
+
+
+class Output(NamedTuple):
+    """A column of the SELECT, and the `source` column of the request's result that it copies."""
+
+    name: str
+    value: exp.Expr
+    source: str | None
+
+
+class CubeSelect:
+    """A SELECT whose FROM is one cube. It reads cells, or, without `keys`, the facts' `columns`.
+
+    Whatever the request can do is left to it, and the rest to `around`.
+    """
+
+    def __init__(self, cube: Cube, select: exp.Select) -> None:
+        self.cube, self._select = cube, select
+        self._names = names = Names(cube, select.args["from_"].this.alias)
+        self._measures: dict[str, Named] = {}
+        self.columns: dict[str, Named] = {}
+        self._items = [self._item(each) for each in select.expressions]
+        self._distinct = select.args.get("distinct")
+        self.keys: Keys | None = None
+        having, order = select.args.get("having"), select.args.get("order")
+        sets = self._grouping_sets()
+        self._grouped = {key for each in sets or () for key in each}
+        tests = [self._later(each) for each in conjuncts(having.this)] if having else []
+        sorts = [pair for each in order.expressions for pair in self._sorts(each)] if order else []
+        clauses = self._other_clauses()
+        values = [*(value for _, value in self._items), *tests, *(value for value, _ in sorts)]
+        sets = sets or self._implied_sets(
+            [*values, *(c for each in clauses.values() for c in each)]
+        )
+        self.keys = Keys(names, sets) if sets else None
+
+        self.outputs = [self._output(name, value) for name, value in self._items]
+        self._having = [self._lift(each) for each in tests if not _is_of_measures(each)]
+        self._order = [(self._lift(value), written) for value, written in sorts]
+        self._clauses = {key: [self._lift(c) for c in each] for key, each in clauses.items()}
+        self.request = filtered(names, select.args.get("where"))
+        if self.keys:
+            pushed = tuple(text_of(each) for each in tests if _is_of_measures(each))
+            measures = tuple(self._measures.values()) or (_COUNT,)
+            for text in (*self._measures, *pushed):
+                self.keys.check(text, bind_measure(cube, text))
+            self.request = self.request._replace(
+                measures=measures, by=self.keys.by, sets=self.keys.sets, having=pushed
+            )
+
+    def whole(self) -> Request | None:
+        """A request whose result only needs its columns picked and renamed, if there is one."""
+        limit, args = self._select.args.get("limit"), self._select.args
+        count = _plain_limit(limit) if limit else None
+        if self.keys is None or (limit and count is None) or args.get("offset"):
+            return None
+        if self._having or self._clauses or not all(each.source for each in self.outputs):
+            return None
+        sources = {each.source for each in self.outputs}
+        if self._distinct and (self.keys.sets or not sources >= {*self.keys.columns.values()}):
+            return None
+        order = [self._request_order(value, written) for value, written in self._order]
+        if None in order:
+            return None
+        return self.request._replace(order=tuple(filter(None, order)), limit=count)
+
+    def around(self, table: str, headings: list[str]) -> exp.Select:
+        """The SELECT over `table`, the request's result. Ties keep that result's order."""
+        source: exp.Expr = layout.table(table)
+        order = [
+            exp.Ordered(this=value, desc=w.args.get("desc"), nulls_first=w.args.get("nulls_first"))
+            for value, w in self._order
+        ]
+        if self.keys and self.keys.by and (not self._distinct or "on" in self._clauses):
+            place = exp.Alias(this=exp.Window(this=exp.RowNumber()), alias=layout.name(_PLACE))
+            source = exp.Select(expressions=[exp.Star(), place], from_=exp.From(this=source))
+            source = exp.Subquery(this=source, alias=exp.TableAlias(this=layout.name(table)))
+            order.append(exp.Ordered(this=layout.column(_PLACE), nulls_first=False))
+        outputs = zip(self.outputs, headings, strict=True)
+        clauses, args = self._clauses, self._select.args
+        select = exp.Select(
+            expressions=[exp.Alias(this=o.value, alias=layout.name(name)) for o, name in outputs],
+            from_=exp.From(this=source),
+            where=exp.Where(this=all_of(self._having)) if self._having else None,
+            windows=clauses.get("windows"),
+            qualify=clauses.get("qualify", [None])[0],
+            distinct=self._distinct and exp.Distinct(on=clauses.get("on", [None])[0]),
+            order=exp.Order(expressions=order) if order else None,
+            **{key: args[key].copy() for key in ("with_", "limit", "offset") if args.get(key)},
+        )
+        # An output's alias must not capture a column of the result that has the same name.
+        for node in select.walk(prune=lambda n: n is not select and isinstance(n, exp.Query)):
+            if isinstance(node, exp.Column):
+                node.set("table", layout.name(table))
+        return select
+
+    def measure_of(self, output: Output) -> Named | None:
+        """The measure that an output is."""
+        return next((each for each in self._measures.values() if each.name == output.source), None)
+
+    def _item(self, item: exp.Expr) -> tuple[str, exp.Expr]:
+        written = item.unalias()
+        value = _bare(self._names.of_cells(written))
+        if isinstance(item, exp.Alias):
+            self._names.aliases.setdefault(item.alias.lower(), value)
+            return item.alias, value
+        return self._names.heading(written, value), value
+
+    def _numbered(self, node: exp.Expr, clause: str) -> exp.Expr | None:
+        if not (isinstance(node, exp.Literal) and node.is_int):
+            return None
+        if not 1 <= int(node.name) <= len(self._items):
+            cause = f"{clause} names column {node.name}, but there are {len(self._items)}."
+            raise OlapError("bad-sql", cause, "count the selected columns from 1.")
+        return self._items[int(node.name) - 1][1]
+
+    def _grouping_sets(self) -> Sets | None:
+        group = self._select.args.get("group")
+        if not group:
+            return None
+        if group.args.get("all") or any(isinstance(each, exp.Star) for each in group.expressions):
+            return [tuple(key for _, value in self._items for key in _ungrouped(value))]
+
+        def key(node: exp.Expr) -> exp.Expr:
+            node = _bare(node)
+            value = self._numbered(node, "GROUP BY")
+            if value is None:
+                return _bare(self._names.of_facts(node, "GROUP BY"))
+            if any(map(_needs_cells, _outside(value))):
+                cause = f"GROUP BY {node.name} is '{shown(value)}', which is computed for cells."
+                raise unclear(cause, "group by the levels only, or write GROUP BY ALL.")
+            return value
+
+        return grouping_sets(group, key)
+
+    def _implied_sets(self, values: list[exp.Expr]) -> Sets | None:
+        """Without GROUP BY, measures make one cell, and DISTINCT makes one for each value."""
+        nodes = [node for value in values for node in _outside(value)]
+        if self._select.args.get("having") or any(map(is_measure, nodes)):
+            return [()]
+        levels = tuple(node for node in nodes if isinstance(node, exp.Column))
+        if self._distinct and levels and not any(map(_needs_cells, nodes)):
+            return [levels]
+        return None
+
+    def _later(self, tree: exp.Expr) -> exp.Expr:
+        """Bind a clause that follows the select list, and so sees its aliases."""
+
+        def means_alias(column: exp.Column) -> bool:
+            aliased, measure = self._names.aliases[column.name.lower()], self._names.measure(column)
+            if measure and text_of(measure) != text_of(aliased):
+                cause = f"'{column.name}' could be the measure or the alias of '{shown(aliased)}'."
+                raise unclear(cause, f"choose another alias, or write MEASURE({column.name}).")
+            return self._names.of_cells(column) not in self._grouped
+
+        return self._names.of_cells(tree, means_alias)
+
+    def _selected(self, node: exp.Expr, clause: str) -> exp.Expr:
+        """Bind an item of ORDER BY or DISTINCT ON, where an output's name or number goes first."""
+        is_bare = isinstance(node, exp.Column) and not node.table
+        named = (v for name, v in self._items if is_bare and name.lower() == node.name.lower())
+        return self._numbered(node, clause) or next(named, None) or _bare(self._later(node))
+
+    def _sorts(self, item: exp.Expr) -> list[tuple[exp.Expr, exp.Expr]]:
+        node = item.this
+        if isinstance(node, exp.Star) or (isinstance(node, exp.Var) and node.name.upper() == "ALL"):
+            return [(value, item) for _, value in self._items]
+        return [(self._selected(node, "ORDER BY"), item)]
+
+    def _other_clauses(self) -> dict[str, list[exp.Expr]]:
+        args = self._select.args
+        found = {
+            "windows": [self._later(each) for each in args.get("windows") or ()],
+            "qualify": [self._later(args["qualify"])] if args.get("qualify") else [],
+        }
+        if on := self._distinct and self._distinct.args.get("on"):
+            values = [self._selected(each, "DISTINCT ON").copy() for each in on.expressions]
+            found["on"] = [exp.Tuple(expressions=values)]
+        return {key: each for key, each in found.items() if each}
+
+    def _output(self, name: str, value: exp.Expr) -> Output:
+        lifted = self._lift(value)
+        return Output(name, lifted, lifted.name if isinstance(lifted, exp.Column) else None)
+
+    def _lift(self, bound: exp.Expr) -> exp.Expr:
+        """A bound tree over the columns of the request's result."""
+
+        def lift(node: exp.Expr) -> exp.Expr:
+            if isinstance(node, exp.Query):
+                return node.copy()
+            if self.keys and node in self.keys.columns:
+                return layout.column(self.keys.columns[node])
+            if isinstance(node, GROUPINGS):
+                return (self.keys or Keys(self._names, [()])).grouping(node.expressions)
+            if is_measure(node):
+                return self._measure(node)
+            return self._fact_column(node) if isinstance(node, exp.Column) else node
+
+        if isinstance(bound, exp.Column):
+            return lift(bound)
+        return self._measure(bound) if _is_of_measures(bound) else bound.transform(lift)
+
+    def _measure(self, bound: exp.Expr) -> exp.Expr:
+        text = text_of(bound)
+        if text not in self._measures:
+            # Names of columns ignore case, but the texts inside measures do not.
+            alike = sum(each.lower() == text.lower() for each in self._measures)
+            self._measures[text] = Named(text + " " * alike, text)
+        return layout.column(self._measures[text].name)
+
+    def _fact_column(self, bound: exp.Column) -> exp.Expr:
+        text = text_of(bound)
+        if self.keys:
+            cause = f"'{shown(bound)}' is neither in GROUP BY nor inside an aggregate."
+            fix = "group by it." if self._select.args.get("group") else "add GROUP BY ALL."
+            raise OlapError("not-grouped", cause, fix)
+        self.columns.setdefault(text, Named(f"_column{len(self.columns)}", text))
+        return layout.column(self.columns[text].name)
+
+    def _request_order(self, value: exp.Expr, written: exp.Expr) -> str | None:
+        assert self.keys
+        if not isinstance(value, exp.Column) or written.args.get("nulls_first") or self.keys.sets:
+            return None
+        direction = "desc" if written.args.get("desc") else "asc"
+        for measure in self._measures.values():
+            if measure.name == value.name:
+                is_plain = measure.name == measure.sql.strip('"') and "," not in measure.name
+                return f"{measure.name if is_plain else f'({measure.sql})'} {direction}"
+        is_plain = "," not in value.name and '"' not in value.name
+        return (
+            f"{value.name} {direction}"
+            if is_plain and self.keys.sorts_by_value(value.name)
+            else None
+        )
+
+
+def _bare(node: exp.Expr) -> exp.Expr:
+    while isinstance(node, exp.Paren):
+        node = node.this
+    return node
+
+
+def _outside(bound: exp.Expr) -> Iterator[exp.Expr]:
+    """The nodes of a bound tree that are not inside a measure or a subquery."""
+    return bound.walk(bfs=False, prune=lambda node: isinstance(node, exp.Query) or is_measure(node))
+
+
+def _needs_cells(node: exp.Expr) -> bool:
+    return isinstance(node, (exp.Window, *GROUPINGS)) or is_measure(node)
+
+
+def _is_of_measures(bound: exp.Expr) -> bool:
+    """Whether a tree is made of measures and constants alone, and so is a measure itself."""
+    nodes = list(_outside(bound))
+    others = (exp.Column, exp.Query, exp.Window, exp.Qualify, exp.Tuple, *GROUPINGS)
+    return any(map(is_measure, nodes)) and not any(
+        isinstance(node, others) and not is_measure(node) for node in nodes
+    )
+
+
+def _ungrouped(bound: exp.Expr) -> list[exp.Expr]:
+    """What GROUP BY ALL takes from an output: all of it, unless it needs the cells to exist."""
+    nodes = list(_outside(bound))
+    if any(isinstance(node, exp.Query) or _needs_cells(node) for node in nodes):
+        return []
+    return [bound] if any(isinstance(node, exp.Column) for node in nodes) else []
+
+
+def _plain_limit(limit: exp.Expr) -> int | None:
+    count = limit.expression if isinstance(limit, exp.Limit) else None
+    is_plain = isinstance(count, exp.Literal) and not limit.args.get("limit_options")
+    digits = to_sql(count) if count and is_plain else ""
+    return (
+        int(digits)
+        if digits.isdecimal() and len(digits) < 18 and not limit.args.get("offset")
+        else None
+    )

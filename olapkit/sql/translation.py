@@ -1,0 +1,181 @@
+"""A whole statement as requests to cubes, and the plain SQL that reads their results."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from sqlglot import exp
+
+from olapkit.layout import tables as layout
+from olapkit.planning.names import Model
+from olapkit.planning.request import Request
+from olapkit.schema.expressions import _guard_division
+from olapkit.schema.statements import is_step, tables_read
+from olapkit.sql.lineage import Lineage, Origin
+from olapkit.sql.names import unclear
+from olapkit.sql.selects import CubeSelect
+from olapkit.sql.subqueries import Fetch, replace_by_values
+from olapkit.sql.tables import WIDE, Table, find_table, tables
+
+_CLAUSES = frozenset(
+    [
+        "with_",
+        "expressions",
+        "distinct",
+        "from_",
+        "where",
+        "group",
+        "having",
+        "windows",
+        "qualify",
+        "order",
+        "limit",
+        "offset",
+    ]
+)
+
+
+class Picked(NamedTuple):
+    """A statement that is one request, of whose result `select.outputs` pick columns."""
+
+    select: CubeSelect
+    request: Request
+
+
+class Composed(NamedTuple):
+    """Plain SQL over `inputs`. `origins` has those of its outputs that copy a cube query's."""
+
+    statement: exp.Expr
+    inputs: dict[str, CubeSelect | Table]
+    origins: list[tuple[str, Origin]]
+    select: CubeSelect | None
+
+
+def translate(model: Model, tree: exp.Expr, fetch: Fetch) -> Picked | Composed:
+    """Translate a statement, which is left as it is. `fetch` runs the subqueries of filters."""
+    tables_read(tree, tables(model))
+    found = list(_cube_selects(model, tree))
+    if any((where := s.args.get("where")) and where.find(exp.Query) for s, _ in found):
+        tree = tree.copy()
+        for select, _ in _cube_selects(model, tree):
+            if where := select.args.get("where"):
+                replace_by_values(where, fetch)
+        found = list(_cube_selects(model, tree))
+    if found and found[-1][0] is tree:
+        whole = CubeSelect(model.cubes[found[-1][1]], found[-1][0])
+        if request := whole.whole():
+            return Picked(whole, request)
+    return _compose(model, tree.copy())
+
+
+def _cube_selects(model: Model, node: exp.Expr) -> Iterator[tuple[exp.Select, str]]:
+    """Each SELECT on a cube, after those that it holds and the steps that it can read."""
+    children = sorted(node.iter_expressions(), key=lambda child: child.arg_key != "with_")
+    for child in children:
+        if child.args and not isinstance(child, exp.Column | exp.Literal | exp.Identifier):
+            yield from _cube_selects(model, child)
+    if isinstance(node, exp.Table) and (name := _cube_of(model, node)):
+        _require_alone(node, name)
+    source = node.args.get("from_") if isinstance(node, exp.Select) else None
+    if isinstance(node, exp.Select) and source and (name := _cube_of(model, source.this)):
+        yield node, name
+
+
+def _stored(model: Model, node: exp.Expr) -> Table | None:
+    is_name = isinstance(node, exp.Table) and isinstance(node.this, exp.Identifier)
+    return find_table(model, node.name) if is_name and not is_step(node) else None  # type: ignore[arg-type]
+
+
+def _cube_of(model: Model, node: exp.Expr) -> str | None:
+    table = _stored(model, node)
+    return table.name if table and table.kind == "cube" else None
+
+
+def _require_alone(table: exp.Table, name: str) -> None:
+    select = table.parent.parent if isinstance(table.parent, exp.From) else None
+    holders = (table, table.parent, select)
+    if isinstance(table.parent, exp.Join) or any(e and e.args.get("joins") for e in holders):
+        cause = f"A join with the cube '{name}' could repeat its facts, and so change its measures."
+        fix = (
+            "levels and other cubes' measures need no join: write dimension.level or cube.measure. "
+            f"Or aggregate '{name}' in a subquery, and join that."
+        )
+        raise unclear(cause, fix)
+    used = {key for key, value in table.args.items() if value} - {"this", "alias"}
+    used |= {key for key, value in select.args.items() if value} - _CLAUSES if select else set()
+    if not isinstance(select, exp.Select) or used or table.alias_column_names:
+        cause = f"The cube '{name}' can only stand alone after FROM, with no pivot or sample."
+        raise unclear(cause, f"aggregate it in a subquery, or read its facts from {name}{WIDE}.")
+
+
+def _compose(model: Model, tree: exp.Expr) -> Composed:
+    inputs: dict[str, CubeSelect | Table] = {}
+    found = list(_cube_selects(model, tree))
+    spelling = _Spelling(tree, [select for select, _ in found])
+    for node in list(tree.find_all(exp.Table)):
+        if (table := _stored(model, node)) and table.kind != "cube":
+            node.set("alias", node.args.get("alias") or exp.TableAlias(this=node.this.copy()))
+            node.meta["input"] = f"_table_{table.name}"
+            inputs[node.meta["input"]] = table
+    for select, cube in found:
+        name = f"_cells{len(inputs)}"
+        inputs[name] = translated = CubeSelect(model.cubes[cube], select)
+        headings = [each.name for each in translated.outputs]
+        plain = translated.around(name, headings if select is tree else spelling.choose(headings))
+        plain.meta["input"] = name
+        tree = plain if select is tree else tree
+        select.replace(plain)
+    selects = {}
+    for each in tree.find_all(exp.Table, exp.Select):
+        source = inputs.get(each.meta.get("input", ""))
+        if isinstance(source, CubeSelect):
+            selects[id(each)] = source
+        elif source:
+            each.set("this", layout.name(each.meta["input"]))
+    spelling.respell(tree)
+    lineage = Lineage(selects)
+    lineage.refuse_wrong_sums(tree)
+    return Composed(_guard_division(tree), inputs, lineage.outputs(tree), selects.get(id(tree)))
+
+
+class _Spelling:
+    """Lets the SQL around a cube query call its column `store.state` either that or `state`."""
+
+    def __init__(self, tree: exp.Expr, selects: list[exp.Select]) -> None:
+        own = set(map(id, selects))
+        aliases = tree.find_all(exp.Table, exp.Subquery, exp.CTE)
+        self._sources = {each.alias_or_name.lower() for each in aliases}
+        columns = (c for c in tree.find_all(exp.Column) if id(_query_of(c)) not in own)
+        joins = list(tree.find_all(exp.Join))
+        self._short = {c.name.lower() for c in columns if c.table.lower() in {"", *self._sources}}
+        self._short |= {
+            each.name.lower() for join in joins for each in join.args.get("using") or ()
+        }
+        self._natural = any(join.method == "NATURAL" for join in joins)
+        self._chosen: dict[str, str] = {}
+
+    def choose(self, headings: list[str]) -> list[str]:
+        """The full name stays, unless the short one is used and means one column."""
+        short = [each.rpartition(".")[2] for each in headings]
+        lower = [each.lower() for each in short]
+        chosen = []
+        for full, name in zip(headings, short, strict=True):
+            is_used = self._natural or name.lower() in self._short
+            is_free = lower.count(name.lower()) == 1 and full.lower() not in self._short
+            chosen.append(name if is_used and is_free and name.isidentifier() else full)
+            self._chosen[full.lower()] = chosen[-1]
+        return chosen
+
+    def respell(self, tree: exp.Expr) -> None:
+        for column in tree.find_all(exp.Column):
+            parts = [part.name for part in column.parts]
+            name = self._chosen.get(".".join(parts[-2:]).lower()) if len(parts) > 1 else None
+            if name and (column.db or column.table.lower() not in self._sources):
+                column.set("this", layout.name(name))
+                column.set("table", column.args.get("db"))
+                column.set("db", None)
+
+
+def _query_of(node: exp.Expr) -> exp.Expr | None:
+    return node.find_ancestor(exp.Select, exp.SetOperation, exp.Pivot)
