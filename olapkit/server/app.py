@@ -65,6 +65,7 @@ def _add_api(app: FastAPI, workers: Workers) -> None:
             return await workers.run(lambda job: answer(job, asked))
 
         async def get(asked: Annotated[question, Query()], request: Request) -> Any:
+            asked.refuse_repeats(name for name, _ in request.query_params.multi_items())
             return await post(asked, request)
 
         for method, endpoint in (("get", get), ("post", post)):

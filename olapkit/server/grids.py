@@ -73,7 +73,8 @@ def lay_out(job: Job, view: View) -> Table:
                 raise
             continue
         if count:
-            job.notes.append(f"Only the first {count:,} rows are shown. An export has them all.")
+            cut = "rows" if query.shape.rows else "columns"
+            job.notes.append(f"Only the first {count:,} {cut} are shown. An export has them all.")
         return Table(**_fields(job, shown, table))
     cause = "This view has too many columns for a page."
     raise OlapError("row-limit", cause, "move a level to the rows, filter it, or export the view.")

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import json
+from collections import Counter
+from collections.abc import Iterable
 from datetime import date
 from typing import Annotated, Any, Literal
 
@@ -32,6 +34,12 @@ class Question(BaseModel):
     """A misspelt field is refused, since a filter that is passed over gives wrong numbers."""
 
     model_config = ConfigDict(extra="forbid")
+
+    def refuse_repeats(self, given: Iterable[str]) -> None:
+        """Of a single field that a URL gives twice, only the last would count."""
+        for name, count in Counter(given).items():
+            if count > 1 and not isinstance(getattr(self, name), list):
+                raise OlapError("bad-request", f"'{name}' is given {count} times.", "give it once.")
 
 
 class Filter(Question):

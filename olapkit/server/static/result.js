@@ -24,7 +24,9 @@ async function prepareTable({ cubes, go }, view, signal) {
       const members = new Map([...membersAt(grid.rows, row), ...membersAt(grid.columns, column)]);
       const named = (place) => place.texts.filter((_, at) => place.members[at]).join(" › ");
       const title = [named(row), named(column)].filter(Boolean).join(", ") || "Total";
-      showFacts(factsOf(view, cubes, members, measure), title);
+      const isFiltered = [view.filter, view.slice, view.where].flat().length > 0;
+      const asked = factsOf(view, cubes, members, measure);
+      showFacts(asked, isFiltered ? `${title}, under the view’s filters` : title);
     },
   };
   return () => {

@@ -46,7 +46,11 @@ export function drawTable(grid, actions) {
   }
 
   const corner = (isNamed) =>
-    rows.levels.map((name) => element(isNamed ? "th" : "td", { class: "corner" }, isNamed && name));
+    rows.levels.map((name, at) =>
+      isNamed
+        ? element("th", { class: "corner", scope: "col", title: name }, shortName(rows.levels, at))
+        : element("td", { class: "corner" }),
+    );
 
   function bodyLine(row, index) {
     const shared = index ? sharedLevels(rows.places[index - 1], row) : 0;
@@ -75,6 +79,12 @@ export function drawTable(grid, actions) {
   );
   if (actions) makeInteractive(table, handlers);
   return table;
+}
+
+/** A level's name, without its dimension if that stands just before it. */
+function shortName(levels, at) {
+  const dimension = levels[at].slice(0, levels[at].indexOf(".") + 1);
+  return levels[at - 1]?.startsWith(dimension) ? levels[at].slice(dimension.length) : levels[at];
 }
 
 /** How many of their first levels two places have in common. */
