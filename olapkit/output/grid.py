@@ -34,7 +34,12 @@ class Position(NamedTuple):
 
     members: tuple[tuple[Any, ...], ...] = ()
     grouping: int = 0
-    is_other: bool = False
+    rest: int = 0
+    """On the rest of a top N, a bit for each level that it spans, as in `grouping`."""
+
+    @property
+    def is_other(self) -> bool:
+        return self.rest > 0
 
     def labels(self) -> list[tuple[Any, ...]]:
         """The members, with a `Mark` in place of each NULL that a reader has to tell apart."""
@@ -42,10 +47,11 @@ class Position(NamedTuple):
         kept = count - self.grouping.bit_count()
         labels = []
         for index, member in enumerate(self.members):
-            if self.grouping >> (count - 1 - index) & 1:
+            below = count - 1 - index
+            if self.grouping >> below & 1:
                 label = ALL if not is_rollup else TOTAL if index == kept else None
-            elif self.is_other and index == count - 1:
-                label = REST
+            elif self.rest >> below & 1:
+                label = None if below else REST
             else:
                 label = UNKNOWN if member[0] is None else member[0]
             labels.append((label, *member[1:]))
@@ -192,7 +198,10 @@ def read_cells(reader: pa.RecordBatchReader, shape: Shape) -> Iterator[Cell]:
     """Place each row of a long result on the two axes."""
     names = reader.schema.names
     value_positions = shape.value_positions(names)
-    shift = len(shape.columns)
+    shift, rest = len(shape.columns), 1
+    if shape.top_within is not None:
+        lowest_first = enumerate(reversed(shape.rows))
+        rest = sum(1 << bit for bit, level in lowest_first if level.name not in shape.top_within)
     for batch in _columns(reader):
         named, count = dict(zip(names, batch, strict=True)), len(batch[0])
         for down, across, grouping, other, order, *values in zip(
@@ -203,7 +212,7 @@ def read_cells(reader: pa.RecordBatchReader, shape: Shape) -> Iterator[Cell]:
             strict=True,
         ):
             row_bits, column_bits = divmod(int(grouping or 0), 1 << shift)
-            row = Position(down, row_bits, bool(other))
+            row = Position(down, row_bits, rest if other else 0)
             yield Cell(row, Position(across, column_bits), order, values)
 
 

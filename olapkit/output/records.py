@@ -89,9 +89,9 @@ def _spread_csv(reader: pa.RecordBatchReader, shape: Shape) -> Iterator[str]:
     grid = Grid(reader, shape)
     header, count = grid.flat_header(), grid.label_count
     yield _csv_line([*header[:count], *markers, *header[count:]])
-    for cells, (members, grouping, is_other), _ in grid.rows:
-        marks = [grouping if name == GROUPING else is_other for name in markers]
-        yield _csv_line([*chain.from_iterable(members), *marks, *cells[count:]])
+    for cells, position, _ in grid.rows:
+        marks = [position.grouping if name == GROUPING else position.is_other for name in markers]
+        yield _csv_line([*chain.from_iterable(position.members), *marks, *cells[count:]])
 
 
 def json(reader: pa.RecordBatchReader) -> Iterator[str]:

@@ -38,6 +38,8 @@ class Shape:
     columns: tuple[Heading, ...] = ()
     measures: tuple[str, ...] = ()
     formats: Mapping[str, str] = field(default_factory=dict)
+    top_within: tuple[str, ...] | None = None
+    """The row levels that a top N is made within; its rest spans the others. None: all but one."""
 
     @property
     def levels(self) -> tuple[Heading, ...]:

@@ -103,6 +103,12 @@ def test_the_rest_of_a_top_n_is_not_the_unknown_member():
     ]
 
 
+def test_the_rest_of_a_top_n_has_no_unknown_parent():
+    table = pa.table({"state": ["OR", None], "city": ["Salem", None], "_other": [False, True]})
+    shape = Shape((Heading("state"), Heading("city")), top_within=())
+    assert Cells(to_html(table, shape)).rows[1:] == [["OR", "Salem"], ["", "Other"]]
+
+
 def test_an_iceberg_cell_shows_which_levels_it_spans():
     table = pa.table({"a": pa.nulls(1), "b": ["x"], "_grouping": [2], "count": [9]})
     shape = Shape((Heading("a"), Heading("b")))
