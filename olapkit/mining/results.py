@@ -25,6 +25,9 @@ class Mined(Result):
     method finds, and a `plot` where a picture helps.
     """
 
+    unshown: tuple[str, ...] = ()
+    """Columns that are too bulky for a screen. Files and conversions have them."""
+
     def __init__(
         self, q: Query, table: pa.Table, summary: str = "", formats: Mapping[str, str] | None = None
     ) -> None:
@@ -56,15 +59,17 @@ class Mined(Result):
 
     def write(self, path: str | Path | None = None, format: str | None = None) -> None:
         """Write the rows to a file or standard output. There, a table has the summary above it."""
-        if self.summary and not path and format in (None, "table"):
+        reader = self.to_reader()
+        if not path and format in (None, "table"):
             sys.stdout.write(self._heading())
-        output.write(self.to_reader(), self.shape, format, Path(path) if path else None)
+            reader = self.table.drop_columns(self.unshown).to_reader(max_chunksize=8192)
+        output.write(reader, self.shape, format, Path(path) if path else None)
 
     def _heading(self) -> str:
         return f"{without_controls(self.summary)}\n\n" if self.summary else ""
 
     def _first_rows(self) -> tuple[pa.Table, Shape]:
-        return self.table.slice(0, 1000), self.shape
+        return self.table.drop_columns(self.unshown).slice(0, 1000), self.shape
 
     def __str__(self) -> str:
         return self._heading() + super().__str__()
