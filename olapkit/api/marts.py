@@ -14,10 +14,9 @@ from olapkit.api.publishing import publish
 from olapkit.errors import OlapError, Place
 from olapkit.layout.tables import quote
 from olapkit.loading import extracts
-from olapkit.loading.narrowing import Narrowing, fit_measures
+from olapkit.loading.mart_schema import fit_measures, mart_schema
+from olapkit.loading.narrowing import Narrowing
 from olapkit.planning.names import Model
-from olapkit.schema.document import from_plain
-from olapkit.schema.parse import parse_schema
 from olapkit.storage.database import Database
 from olapkit.storage.engine import Limits, explained
 from olapkit.storage.inspector import EngineInspector
@@ -62,7 +61,7 @@ def write_mart(
             _check_replaceable(target, warehouse)
         with explained():
             ids = extracts.select_rows(source, narrowing, query.request)
-        schema = parse_schema(from_plain(narrowing.document()))
+        schema = mart_schema(narrowing)
         change = extracts.fill(draft, schema, source, narrowing, ids)
         inspector = EngineInspector(lambda: draft.connection)
         schema = fit_measures(Model(schema, change.tables, inspector))
@@ -136,7 +135,7 @@ def export(query: Query, folder: Path, by: Sequence[str] = ()) -> int:
             (draft / _EXPORT_MARK).touch()
             _swap(draft, folder.resolve(), Path(scratch, "old"))
     except (OSError, pa.ArrowException) as error:
-        fix = f"name a folder that can be written, and levels with at most {MAX_PARTITIONS:,} members."
+        fix = f"name a writable folder, and levels with at most {MAX_PARTITIONS:,} members."
         raise OlapError("cannot-write", f"{error}.", fix, Place(str(folder))) from error
     return sum(sizes)
 

@@ -15,7 +15,7 @@ from olapkit.loading.cleaning import reading_rules
 from olapkit.loading.feeds import Feed
 from olapkit.loading.ledger import Receipt
 from olapkit.loading.sources import Input
-from olapkit.loading.statements import counted
+from olapkit.loading.work import Work
 from olapkit.schema.sources import Source
 
 log = logging.getLogger("olapkit")
@@ -45,7 +45,7 @@ class Arrival:
 
     `same` and `grown` are proved by the bytes; any other input at a known location has `changed`.
     With `reread`, the rows that were read before are read again under new rules. With `replaces`,
-    the rows of the earlier content may be dropped.
+    the rows of the earlier content may be dropped. Of one that `is_tail`, only the end was read.
     """
 
     input: Input
@@ -54,6 +54,7 @@ class Arrival:
     kind: Literal["new", "same", "grown", "changed"] = "new"
     reread: bool = False
     replaces: bool = False
+    is_tail: bool = False
 
     @property
     def is_renewed(self) -> bool:
@@ -89,10 +90,9 @@ class Arrival:
             raise OlapError("source-changed", cause, fix, Place(self.input.name))
 
 
-def sort_out(
-    feed: Feed, delivery: Delivery, receipts: list[Receipt]
-) -> tuple[list[Arrival], list[Receipt]]:
+def sort_out(work: Work, feed: Feed, delivery: Delivery) -> tuple[list[Arrival], list[Receipt]]:
     """The inputs that must be read, and the receipts whose content the delivery no longer has."""
+    receipts = work.ledger.receipts(feed.table)
     at = {
         place: receipt
         for receipt in receipts
@@ -113,7 +113,7 @@ def sort_out(
     # Rows that are about to go may have overwritten those of sources that stay.
     is_shrinking = absent or any(each.kind == "changed" for each in arrivals)
     again = bool(feed.key and delivery.mode == "replace" and is_shrinking)
-    return _skip_known(feed, arrivals, again, by_hand), absent
+    return _skip_known(work, arrivals, again, by_hand), absent
 
 
 def _absent(
@@ -129,8 +129,8 @@ def _absent(
     return [receipt for receipt in others if receipt.location in locations - {None}]
 
 
-def _skip_known(feed: Feed, arrivals: list[Arrival], again: bool, by_hand: bool) -> list[Arrival]:
-    unread, known = [], []
+def _skip_known(work: Work, arrivals: list[Arrival], again: bool, by_hand: bool) -> list[Arrival]:
+    unread = []
     for arrival in arrivals:
         earlier = arrival.earlier
         if earlier and earlier.state == "current" and not (by_hand and earlier.declared):
@@ -145,12 +145,9 @@ def _skip_known(feed: Feed, arrivals: list[Arrival], again: bool, by_hand: bool)
                 extent=earlier.extent,
                 columns=earlier.columns,
             )
-            known.append(arrival.settle())
+            work.skipped.append(arrival.settle().name)
         else:
             unread.append(arrival)
-    if known:
-        files = known[0].name if len(known) == 1 else counted(len(known), "file")
-        log.warning("%s: skipped %s, already loaded.", feed.name, files)
     return unread
 
 

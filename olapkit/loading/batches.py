@@ -6,6 +6,7 @@ import logging
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 
 from olapkit.errors import Mistakes, OlapError, Place
 from olapkit.layout.tables import DEPTH, PARENT, ROW, VALID_FROM, VALID_TO, picked_label, quote
@@ -16,6 +17,7 @@ from olapkit.loading.feeds import expected_types, used_columns
 from olapkit.loading.sources import INPUT, Staged, column_key, stage
 from olapkit.loading.statements import SOURCE, among, converts, counted, listed, shown
 from olapkit.loading.store import Store, plain_table
+from olapkit.loading.tails import stage_new_rows
 from olapkit.schema.model import spelling
 
 log = logging.getLogger("olapkit")
@@ -56,9 +58,9 @@ def read_batch(
     unsettled = store.empty_columns() if plain else set()
     expected = expected_types(work.schema, feed)
     log.info("Reading %s", ", ".join(each.input.name for each in arrivals[:3]))
-    with stage(
+    read = partial(
+        stage,
         work.connection,
-        [each.input for each in arrivals],
         declared={
             name: kind
             for name, kind in feed.columns.items()
@@ -72,7 +74,8 @@ def read_batch(
         spellings=[*used_columns(work.schema, feed), *rules.defaults, *store.own],
         stored_in=store.name if store.exists else None,
         values=rules.values,
-    ) as staged:
+    )
+    with stage_new_rows(store, arrivals, read) as staged:
         for note in staged.notes:
             log.warning("%s", note)
         _measure(store, arrivals, staged)
@@ -80,7 +83,7 @@ def read_batch(
         _fill_lacking(store, arrivals, staged, rows, stored)
         cleaning.apply_defaults(work, feed, rows)
         cleaning.derive(work, feed, rows, stored)
-        superseded = [each.earlier.id for each in arrivals if each.earlier]
+        superseded = [each.earlier.id for each in arrivals if each.earlier and not each.is_tail]
         select, rejects = checks.screen(store, rows, staged, superseded)
         reshape(store, rows.types, lasting)
         yield Batch(arrivals, select, staged, rejects)
@@ -101,10 +104,11 @@ def _kept_columns(store: Store) -> dict[str, str]:
 
 def _measure(store: Store, arrivals: Sequence[Arrival], staged: Staged) -> None:
     """Record each input's columns and number of rows."""
-    ends = f"SELECT {INPUT}, max({ROW}) + 1 FROM ({staged.select}) GROUP BY ALL"
-    extents = dict(store.work.rows(ends))
+    selects = filter(None, (staged.select, staged.misfits))
+    rows = " UNION ALL ".join(f"SELECT {INPUT}, {ROW} FROM ({select})" for select in selects)
+    extents = dict(store.work.rows(f"SELECT {INPUT}, max({ROW}) + 1 FROM ({rows}) GROUP BY ALL"))
     for index, arrival in enumerate(arrivals):
-        arrival.receipt.extent = extents.get(index, 0)
+        arrival.receipt.extent = extents.get(index, arrival.start)
         arrival.receipt.columns = staged.columns_of(index)
         for name in arrival.receipt.columns:
             if name.lower() in _RESERVED or name.lower().startswith(_RESERVED_STARTS):

@@ -258,7 +258,7 @@ def set_aside(
         )
         known = {record for (record,) in work.rows(f"SELECT record {held}")}
         news = [row for row in failed if row[-1] not in known]
-        if not arrival.is_partial:
+        if not arrival.is_partial and not arrival.is_tail:
             work.run(f"DELETE {held}")
         if entries := news if arrival.is_partial else failed:
             lines = [staged.place(index, row[1]).line for row in entries]

@@ -11,7 +11,8 @@ from olapkit.loading import keys, levels, members, versions
 from olapkit.loading.change import Change, conclude
 from olapkit.loading.feeds import Feed, feeds_of
 from olapkit.loading.ledger import RECEIPTS, Receipt
-from olapkit.loading.narrowing import ORIGIN, Narrowing
+from olapkit.loading.mart_schema import ORIGIN
+from olapkit.loading.narrowing import Narrowing
 from olapkit.loading.statements import SOURCE, listed
 from olapkit.loading.store import Store
 from olapkit.loading.trees import grow_tree
@@ -46,8 +47,8 @@ def select_rows(source: Connection, narrowing: Narrowing, request: Request) -> d
         chosen[cube.name] = [f"FROM _mart_{number}"]
         facts = f"FROM {quote(cube.name)} SEMI JOIN _mart_{number} USING ({ROW})"
         for role in narrowing.roles[cube.name]:
-            for table, select in _referred(cube, role, facts, bind_filter(cube, asked)):
-                chosen.setdefault(table, []).append(select)
+            for name, select in _referred(cube, role, facts, bind_filter(cube, asked)):
+                chosen.setdefault(name, []).append(select)
     selects = {table: " UNION ".join(f"({each})" for each in ids) for table, ids in chosen.items()}
     for table in narrowing.tables:
         stored = narrowing.model.tables[table.name]

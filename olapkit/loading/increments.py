@@ -15,7 +15,7 @@ from olapkit.loading.arrivals import SELECT, Arrival, Delivery, sort_out
 from olapkit.loading.batches import read_batch, reshape
 from olapkit.loading.feeds import Feed
 from olapkit.loading.ledger import Receipt
-from olapkit.loading.receipts import keep, remove
+from olapkit.loading.receipts import keep, note_old_rules, remove
 from olapkit.loading.statements import SOURCE
 from olapkit.loading.store import Store
 from olapkit.loading.work import Work
@@ -28,7 +28,7 @@ def add_rows(work: Work, feed: Feed, delivery: Delivery, check_shape: Callable[[
     `check_shape` is called once the table has its columns, and before rows are written.
     """
     store, receipts = Store(work, feed), work.ledger.receipts(feed.table)
-    arrivals, absent = sort_out(feed, delivery, receipts)
+    arrivals, absent = sort_out(work, feed, delivery)
     mode = delivery.mode or feed.loading.on_change
     for arrival in arrivals:
         _plan(store, arrival, mode)
@@ -52,6 +52,7 @@ def add_rows(work: Work, feed: Feed, delivery: Delivery, check_shape: Callable[[
         remove(store, doomed, still_there=delivery.base is None)
         keep(store, gone, for_good=bool(feed.key) or mode == "append")
         if work.has_changed(feed.table) or work.is_redefined(feed.owner.name):
+            note_old_rules(store, [each.receipt.id for each in arrivals if not each.is_partial])
             store.check_joins()
             checks.screen_stored(store)
             checks.check_unique_columns(store)

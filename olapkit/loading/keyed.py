@@ -5,13 +5,15 @@ from __future__ import annotations
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from olapkit.errors import OlapError
 from olapkit.layout.tables import ROW, VALID_FROM, VALID_TO, quote
 from olapkit.loading import versions
+from olapkit.loading.arrivals import Arrival
 from olapkit.loading.batches import Batch
 from olapkit.loading.ledger import Receipt
-from olapkit.loading.receipts import remove_rows, row_counts
+from olapkit.loading.receipts import count_added, remove_rows
 from olapkit.loading.sources import INPUT
 from olapkit.loading.statements import SOURCE, alike, among, counted, listed, shown
 from olapkit.loading.store import Store
@@ -25,11 +27,11 @@ def upsert(store: Store, batch: Batch, doomed: list[Receipt]) -> None:
     """Write a batch. Rows that its sources no longer have stay, unless they join `doomed`."""
     work, first = store.work, store.next_row()
     _check_duplicates(store, batch)
-    if _has_new_key(store):
-        for arrival in (each for each in batch.arrivals if each.earlier and each.is_renewed):
-            remove_rows(store, arrival.earlier or arrival.receipt)
+    for arrival in batch.arrivals if _has_new_key(store) else ():
+        if arrival.earlier and arrival.is_renewed:
+            remove_rows(store, arrival.earlier, quietly=not arrival.replaces)
     check_stored_keys(store)
-    starts = [-1 if each.kind in ("new", "changed") else each.start for each in batch.arrivals]
+    is_fresh = f"{ROW} >= {[each.start for each in batch.arrivals]}[{INPUT} + 1]"
     earlier = [each.earlier and replace(each.earlier) for each in batch.arrivals]
     for arrival in batch.arrivals:
         if arrival.earlier:
@@ -37,20 +39,17 @@ def upsert(store: Store, batch: Batch, doomed: list[Receipt]) -> None:
         else:
             work.ledger.file(arrival.receipt)
     log.info("Writing %s", store.feed.name)
-    if not store.stored.rows and not any(each.reread for each in batch.arrivals):
-        rows = (
-            f"FROM ({batch.select}) WHERE {ROW} >= {starts}[{INPUT} + 1]"
-            if any(earlier)
-            else batch.select
-        )
-        store.insert(versions.dated(store, batch.numbered(rows, first)))
-        added = row_counts(store)
-        for receipt in (each.receipt for each in batch.arrivals):
-            work.ledger.tally(store.feed.name, receipt.name).added += added.get(receipt.id, 0)
+    if not store.stored.rows and not any(earlier):
+        store.insert(versions.dated(store, batch.numbered(batch.select, first)))
+        count_added(store, (each.receipt for each in batch.arrivals), first)
         return
-    flagged = f"SELECT *, {ROW} >= {starts}[{INPUT} + 1] AS {_FRESH} FROM ({batch.select})"
+    flagged = f"SELECT *, {is_fresh} AS {_FRESH} FROM ({batch.select})"
     matched = _match(store, batch, batch.numbered(flagged, first), doomed)
-    _release(store, batch, matched, earlier, doomed)
+    _check_tails(store, batch, matched)
+    for index, before in enumerate(earlier):
+        _restate_pairs(store, batch, index, matched)
+        if before and (kept := _release(store, batch.arrivals[index], before, matched)):
+            doomed += [kept] if batch.arrivals[index].replaces else []
     _write(store, batch, matched)
 
 
@@ -76,43 +75,40 @@ def _match(store: Store, batch: Batch, rows: str, doomed: Sequence[Receipt]) -> 
     return store.work.temporary(select)
 
 
-def _release(
-    store: Store,
-    batch: Batch,
-    matched: str,
-    earlier: Sequence[Receipt | None],
-    doomed: list[Receipt],
-) -> None:
+def _restate_pairs(store: Store, batch: Batch, index: int, matched: str) -> None:
+    """A bridge's rewritten file, or a new one with weights, lists all the members of its keys."""
+    bridge, arrival = store.feed.bridge, batch.arrivals[index]
+    if bridge and (arrival.kind == "changed" or (bridge.weight and arrival.kind == "new")):
+        same = alike(store.spelled(bridge.key), "old", "new")
+        is_listed = f"EXISTS (FROM {matched} AS new WHERE {INPUT} = {index} AND {same})"
+        receipts = store.work.ledger.receipts(store.feed.table)
+        for receipt in receipts if bridge.weight else [arrival.receipt]:
+            remove_rows(store, receipt, f"{_is_unmet(matched)} AND {is_listed}")
+
+
+def _release(store: Store, arrival: Arrival, before: Receipt, matched: str) -> Receipt | None:
     """Deal with the stored rows that their source no longer has.
 
-    Those that stay get a receipt of their own, so that a current receipt always stands for rows
-    that its source can give again.
+    Those that stay get a receipt of their own, which is returned. So a current receipt always
+    stands for rows that its source can give again.
     """
     work, feed = store.work, store.feed
-    is_orphan = f"old.{ROW} NOT IN (SELECT {ROW} FROM {matched})"
-    for index, (arrival, before) in enumerate(zip(batch.arrivals, earlier, strict=True)):
-        if feed.bridge and (arrival.kind == "changed" or (feed.bridge.weight and not before)):
-            # These list all the members of each key that they have.
-            same = alike(store.spelled(feed.bridge.key), "old", "new")
-            is_listed = f"EXISTS (FROM {matched} AS new WHERE {INPUT} = {index} AND {same})"
-            for receipt in (
-                work.ledger.receipts(feed.table) if feed.bridge.weight else [arrival.receipt]
-            ):
-                remove_rows(store, receipt, f"{is_orphan} AND {is_listed}")
-        if not before or arrival.is_partial or not (arrival.kind == "changed" or arrival.reread):
-            continue
-        orphans = f"old.{SOURCE} = {before.id} AND {is_orphan}"
-        if arrival.is_renewed and not feed.history:
-            remove_rows(store, before, is_orphan)
-        elif work.first(f"FROM {store.name} AS old WHERE {orphans}"):
-            kept = work.ledger.file(replace(before, state="kept", digest=None, stamp=""))
-            count = work.run(f"UPDATE {store.name} AS old SET {SOURCE} = {kept.id} WHERE {orphans}")
-            if arrival.replaces:
-                doomed.append(kept)
-            elif not feed.history:
-                log.warning(
-                    "%s: kept %s that %s no longer has.", feed.name, counted(count), kept.name
-                )
+    if arrival.is_partial or not (arrival.kind == "changed" or arrival.reread):
+        return None
+    if arrival.is_renewed and not feed.history:
+        remove_rows(store, before, _is_unmet(matched))
+    orphans = f"old.{SOURCE} = {before.id} AND {_is_unmet(matched)}"
+    if not work.first(f"FROM {store.name} AS old WHERE {orphans}"):
+        return None
+    kept = work.ledger.file(replace(before, state="kept", digest=None, stamp=""))
+    count = work.run(f"UPDATE {store.name} AS old SET {SOURCE} = {kept.id} WHERE {orphans}")
+    if not feed.history:
+        log.warning("%s: kept %s that %s no longer has.", feed.name, counted(count), kept.name)
+    return kept
+
+
+def _is_unmet(matched: str) -> str:
+    return f"old.{ROW} NOT IN (SELECT {ROW} FROM {matched})"
 
 
 def _write(store: Store, batch: Batch, matched: str) -> None:
@@ -132,8 +128,7 @@ def _write(store: Store, batch: Batch, matched: str) -> None:
         store.insert(changes)
     for index in sorted(set(range(len(batch.arrivals))) - {row[0] for row in counts}):
         if not batch.arrivals[index].reread:
-            name = batch.arrivals[index].input.name
-            log.warning("%s: skipped %s, already loaded.", store.feed.name, name)
+            work.skipped.append(batch.arrivals[index].input.name)
 
 
 def _check_duplicates(store: Store, batch: Batch) -> None:
@@ -143,22 +138,37 @@ def _check_duplicates(store: Store, batch: Batch) -> None:
     load = f"CASE WHEN {among(INPUT, again)} THEN {INPUT} ELSE -1 END"
     rows = f"SELECT {listed(key)}, {load} AS _load_of, {INPUT}, {ROW} FROM ({batch.select})"
     identity = [*key, "_load_of"] if again else key
-    repeated = f"SELECT {listed(identity)} FROM ({rows}) GROUP BY ALL HAVING count(*) > 1"
-    repeats = work.temporary(repeated)
-    if work.first(f"FROM {repeats}"):
-        found = work.rows(f"""
-        SELECT {INPUT}, {ROW}, {listed(key, "new")} FROM ({rows}) AS new
-        SEMI JOIN (FROM {repeats} ORDER BY ALL LIMIT 1) AS repeated
-            ON {alike(identity, "new", "repeated")} ORDER BY 1, 2 LIMIT 2""")
-        first, second = (batch.staged.place(row[0], row[1]) for row in found)
-        cause = (
-            f"The key {', '.join(key)} = {shown(*found[0][2:])} of '{store.feed.name}' is a "
-            f"duplicate: it is also at {first}."
-        )
-        if (count := work.value(f"SELECT count(*) FROM {repeats}")) > 1:
-            cause += f" In all, {count:,} keys repeat."
-        fix = "keep one row for each key, or make 'key' the columns that tell the rows apart."
-        raise OlapError("duplicate-key", cause, fix, second)
+    repeats = work.temporary(
+        f"SELECT {listed(identity)} FROM ({rows}) GROUP BY ALL HAVING count(*) > 1"
+    )
+    if count := work.value(f"SELECT count(*) FROM {repeats}"):
+        first, second = work.rows(f"""
+            SELECT {INPUT}, {ROW}, {listed(key, "new")} FROM ({rows}) AS new
+            SEMI JOIN (FROM {repeats} ORDER BY ALL LIMIT 1) AS repeated
+                ON {alike(identity, "new", "repeated")}
+            ORDER BY 1, 2 LIMIT 2""")
+        others = f". In all, {count:,} keys repeat" if count > 1 else ""
+        raise _duplicate(store, batch, second, f"at {batch.staged.place(*first[:2])}{others}")
+
+
+def _check_tails(store: Store, batch: Batch, matched: str) -> None:
+    """Where only the end of a file was read, the stored rows stand for the rest of it."""
+    if tails := [index for index, each in enumerate(batch.arrivals) if each.is_tail]:
+        key = versions.source_key(store)
+        if found := store.work.first(f"""
+            SELECT {INPUT}, {ROW}, {listed(key)} FROM ({batch.select}) AS new
+            SEMI JOIN (FROM {matched} WHERE {_WAS} = {SOURCE} AND {among(INPUT, tails)}) AS old
+                ON {alike(key, "new", "old")}
+            ORDER BY 1, 2"""):
+            raise _duplicate(store, batch, found, "on an earlier line")
+
+
+def _duplicate(store: Store, batch: Batch, row: Sequence[Any], elsewhere: str) -> OlapError:
+    """The error for a row, given as its input, its position and its key."""
+    key = f"{', '.join(versions.source_key(store))} = {shown(*row[2:])}"
+    cause = f"The key {key} of '{store.feed.name}' is a duplicate: it is also {elsewhere}."
+    fix = "keep one row for each key, or make 'key' the columns that tell the rows apart."
+    return OlapError("duplicate-key", cause, fix, batch.staged.place(*row[:2]))
 
 
 def _has_new_key(store: Store) -> bool:

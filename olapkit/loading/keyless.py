@@ -3,51 +3,58 @@
 from __future__ import annotations
 
 import logging
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from olapkit.errors import OlapError, Place
 from olapkit.layout.tables import ROW, quote
 from olapkit.loading.arrivals import Arrival
 from olapkit.loading.batches import Batch
 from olapkit.loading.ledger import Receipt
-from olapkit.loading.receipts import remove, remove_rows, row_counts
+from olapkit.loading.overlaps import Overlap, find_overlaps
+from olapkit.loading.receipts import count_added, remove_rows
 from olapkit.loading.sources import INPUT
-from olapkit.loading.statements import SOURCE, TEXT, alike, among, counted, listed
+from olapkit.loading.statements import SOURCE, alike, among, counted, listed
 from olapkit.loading.store import Store
 
 log = logging.getLogger("olapkit")
-
-_PROBED_COLUMNS = 4
-_LEAST_OVERLAP = 3
 
 
 def append(
     store: Store, batch: Batch, mode: str | None, doomed: Sequence[Receipt], gone: list[Receipt]
 ) -> None:
     """Add the rows that are new. A source that turns out to have moved is taken out of `gone`."""
-    work, first = store.work, store.next_row()
-    known = _find_known(store, batch, mode, doomed, gone)
-    whole, parts = [], []
-    for index, arrival in enumerate(batch.arrivals):
-        if index in known:
-            continue
-        if arrival.earlier is None:
-            if gone and mode is None and arrival.receipt.extent:
-                raise _vanished(store, arrival, gone)
-            work.ledger.file(arrival.receipt)
-            whole.append(index)
-        else:
-            parts.append(f"({INPUT} = {index} AND {_continue(store, batch, index, mode)})")
-    everything = len(whole) == len(batch.arrivals)
-    wanted = "true" if everything else " OR ".join([among(INPUT, whole), *parts])
-    rows = f"FROM ({batch.select}) WHERE {wanted}"
-    if work.first(f"SELECT 1 {rows}"):
+    work, first, arrivals = store.work, store.next_row(), batch.arrivals
+    wanted = {
+        index: _continue(store, batch, index, mode) if each.earlier else "true"
+        for index, each in enumerate(arrivals)
+    }
+    fresh = {index: test for index, test in wanted.items() if arrivals[index].kind != "same"}
+    own = [each.receipt.id for each in arrivals]
+    ignored = [each.id for each in doomed]
+    ignored += [each.earlier.id for each in arrivals if each.earlier and each.replaces]
+    for index, overlap in find_overlaps(store, _rows(batch, fresh), own, ignored).items():
+        if _is_known(store, arrivals[index], overlap, gone):
+            del wanted[index]
+        elif mode != "append" and (overlap.is_suspect or overlap.twin):
+            _displace(store, arrivals[index], overlap, mode)
+    for arrival in (arrivals[index] for index in wanted if arrivals[index].earlier is None):
+        if gone and mode is None and arrival.receipt.extent:
+            raise _vanished(store, arrival, gone)
+        work.ledger.file(arrival.receipt)
+    if work.first(f"SELECT 1 {_rows(batch, wanted)}"):
         log.info("Writing %s", store.feed.name)
-        store.insert(batch.numbered(rows, first))
-        added = row_counts(store, f"{ROW} >= {first}")
-        for receipt in (each.receipt for each in batch.arrivals):
-            work.ledger.tally(store.feed.name, receipt.name).added += added.get(receipt.id, 0)
+        store.insert(batch.numbered(_rows(batch, wanted), first))
+        count_added(store, (each.receipt for each in arrivals), first)
+
+
+def _rows(batch: Batch, wanted: Mapping[int, str]) -> str:
+    """A SELECT of the rows that meet the condition for their input."""
+    whole = [index for index, test in wanted.items() if test == "true"]
+    tests = [f"({INPUT} = {index} AND {test})" for index, test in wanted.items() if test != "true"]
+    condition = " OR ".join([among(INPUT, whole), *tests])
+    return (
+        f"FROM ({batch.select}) WHERE {'true' if len(whole) == len(batch.arrivals) else condition}"
+    )
 
 
 def _continue(store: Store, batch: Batch, index: int, mode: str | None) -> str:
@@ -66,18 +73,20 @@ def _continue(store: Store, batch: Batch, index: int, mode: str | None) -> str:
             _check_watermark(store, batch, index, fresh)
         if arrival.is_partial or not (lost or has_new_columns):
             if not store.work.first(f"FROM {fresh}") and not arrival.reread:
-                log.warning("%s: skipped %s, already loaded.", store.feed.name, arrival.input.name)
+                store.work.skipped.append(arrival.input.name)
             arrival.settle()
             return f"{ROW} IN (FROM {fresh})"
         if arrival.is_renewed or not lost:
-            remove_rows(store, earlier)
+            remove_rows(store, earlier, quietly=not arrival.replaces)
             arrival.settle()
             return "true"
         if mode is None:
             raise _overwritten(store, arrival, lost)
     elif mode is None:
-        cause = "It has changed since its rows were replaced by those of another source."
-        raise _choice(arrival, cause, "add all its rows", "load it in place of what it overlaps")
+        cause = "It has changed since another source took the place of its rows."
+        raise _choice(arrival, cause, "add all its rows", "add those that are not stored")
+    elif mode == "replace":
+        remove_rows(store, earlier)
     earlier.state = "kept"
     store.work.ledger.file(arrival.receipt)
     return "true"
@@ -122,83 +131,35 @@ def _check_watermark(store: Store, batch: Batch, index: int, fresh: str) -> None
         raise _choice(arrival, cause, "add them as new rows", "read it all again")
 
 
-def _find_known(
-    store: Store, batch: Batch, mode: str | None, doomed: Sequence[Receipt], gone: list[Receipt]
-) -> set[int]:
-    """The new inputs that hold just a known source's rows. Any other overlap needs a choice."""
-    work, known = store.work, set()
-    overlaps = _overlaps(store, batch, doomed)
-    if not overlaps:
-        return set()
-    receipts = {receipt.id: receipt for receipt in work.ledger.receipts(store.feed.table)}
-    stored = row_counts(store)
-    sizes = dict(work.rows(f"SELECT {INPUT}, count(*) FROM ({batch.select}) GROUP BY ALL"))
-    for index, shared in overlaps.items():
-        arrival, size = batch.arrivals[index], sizes[index]
-        if twin := next((receipts[i] for i, n in shared.items() if n == size == stored[i]), None):
-            log.warning("Skipped %s, already loaded as %s.", arrival.input.name, twin.name)
-            known.add(index)
-            if twin in gone:
-                gone.remove(twin)
-                arrival.earlier = twin
-                arrival.settle()
-            continue
-        contained = any(n == stored[i] > 1 for i, n in shared.items())
-        total = min(sum(shared.values()), size)
-        if mode == "append" or not (contained or _is_beyond_chance(store, total, size)):
-            continue
-        if mode is None:
-            names = ", ".join(receipts[i].name for i in list(shared)[:3])
-            cause = f"Of its {counted(size)}, {total:,} were already loaded from {names}."
-            lost = counted(sum(stored[i] for i in shared))
-            raise _choice(arrival, cause, "add them again", _instead(arrival, store, lost))
-        remove(store, [receipts[i] for i in shared], still_there=True)
-    return known
-
-
-def _overlaps(store: Store, batch: Batch, doomed: Sequence[Receipt]) -> dict[int, dict[int, int]]:
-    """For each new input, how many of its rows each stored source has too."""
-    new = [index for index, each in enumerate(batch.arrivals) if each.earlier is None]
-    if not new or not store.stored.rows:
-        return {}
-    leaving = [*doomed, *(each.earlier for each in batch.arrivals if each.replaces)]
-    staying = f"NOT {among(SOURCE, (each.id for each in leaving if each))}"
-    receipts = store.work.ledger.receipts(store.feed.table)
-    # A column that an old source lacked cannot tell its rows from the same rows exported again.
-    columns = [n for n in store.own if all(n in each.columns for each in receipts if each.extent)]
-    columns = columns or list(store.own)
-    rows = f"({batch.select}) WHERE {among(INPUT, new)}"
-    # A few narrow columns rule out nearly every stored row at a fraction of the cost of them all.
-    probe = f"hash({listed(sorted(columns, key=lambda n: store.own[n] == TEXT)[:_PROBED_COLUMNS])})"
-    is_suspect = f"{staying} AND {probe} IN (SELECT {probe} FROM {rows})"
-    suspects = store.work.temporary(f"SELECT {ROW} FROM {store.name} WHERE {is_suspect}")
-    if not store.work.first(f"FROM {suspects}"):
-        return {}
-    copies = f"{listed(columns)}, count(*) AS _load_copies"
-    found: dict[int, dict[int, int]] = defaultdict(dict)
-    for index, source, count in store.work.rows(f"""
-        SELECT {INPUT}, {SOURCE}, sum(least(new._load_copies, old._load_copies))
-        FROM (SELECT {INPUT}, {copies} FROM {rows} GROUP BY ALL) AS new
-        JOIN (SELECT {SOURCE}, {copies} FROM {store.name} SEMI JOIN {suspects} USING ({ROW})
-              GROUP BY ALL) AS old ON {alike(columns, "new", "old")}
-        GROUP BY ALL ORDER BY ALL"""):
-        found[index][source] = count
-    return found
-
-
-def _is_beyond_chance(store: Store, shared: int, size: int) -> bool:
-    """Whether far more of an input's rows are known than the table's own repeats would explain."""
-    if shared < _LEAST_OVERLAP:
+def _is_known(store: Store, arrival: Arrival, overlap: Overlap, gone: list[Receipt]) -> bool:
+    """Whether a new input is a known source in another form, which it then stands for."""
+    if arrival.earlier or overlap.twin is None:
         return False
-    distinct = f"SELECT count(DISTINCT hash({listed(store.own)})) FROM {store.name}"
-    repeated: float = 1 - store.work.value(distinct) / store.stored.rows
-    return shared / size > 10 * repeated
+    twin = store.work.ledger.receipt(overlap.twin)
+    log.warning("Skipped %s, already loaded as %s.", arrival.input.name, twin.name)
+    if twin in gone:
+        gone.remove(twin)
+        arrival.earlier = twin
+        arrival.settle()
+    return True
 
 
-def _instead(arrival: Arrival, store: Store, lost: str) -> str:
-    if arrival.receipt.declared:
-        return f"drop the {lost} of the earlier source first"
-    return f"make it the only source of '{store.feed.name}', dropping {counted(store.stored.rows)}"
+def _displace(store: Store, arrival: Arrival, overlap: Overlap, mode: str | None) -> None:
+    """Let an input's rows take the place of their stored copies, if the user says so."""
+    receipts = [store.work.ledger.receipt(number) for number in overlap.shared]
+    if mode is None:
+        total = min(sum(overlap.shared.values()), overlap.size)
+        names = ", ".join(receipt.name for receipt in receipts[:3])
+        cause = (
+            f"Of the {counted(overlap.size)} to add, {total:,} were already loaded from {names}."
+        )
+        replacing = "keep each of them once"
+        if not arrival.receipt.declared and not arrival.earlier:
+            replacing = f"drop all {counted(store.stored.rows)} of '{store.feed.name}' first"
+        raise _choice(arrival, cause, "add them again", replacing)
+    for receipt in receipts:
+        remove_rows(store, receipt, f"old.{ROW} IN ({overlap.rows})")
+        receipt.state = "replaced" if receipt.state == "current" else receipt.state
 
 
 def _overwritten(store: Store, arrival: Arrival, lost: int) -> OlapError:

@@ -31,7 +31,7 @@ class Receipt:
     the schema, which outlasts a move of both. A source is `declared` if the schema names it.
 
     It is `current` while its location is taken to hold it, `kept` once that has been overwritten or
-    has gone and the rows stay, and `replaced` if its rows gave way while it is still there.
+    has gone and the rows stay, and `replaced` if its rows gave way to another source's.
 
     `extent` is how many rows were read, under the settings that `rules` digests. `stamp` changes
     whenever the file might have, which spares reading it.
@@ -77,6 +77,9 @@ class Ledger:
     def receipts(self, table: str) -> list[Receipt]:
         """The receipts of a table, oldest first."""
         return [receipt for receipt in self._receipts if receipt.table == table]
+
+    def receipt(self, number: int) -> Receipt:
+        return next(receipt for receipt in self._receipts if receipt.id == number)
 
     def file(self, receipt: Receipt) -> Receipt:
         """Give a new receipt its id, and keep it."""

@@ -9,7 +9,7 @@ from sqlglot import exp
 
 from olapkit.errors import Mistakes, OlapError
 from olapkit.layout.levels import bind, level_sql
-from olapkit.layout.tables import ROW, VALID_FROM, picked_label, quote
+from olapkit.layout.tables import DEPTH, PARENT, ROW, VALID_FROM, picked_label, quote
 from olapkit.loading import members
 from olapkit.loading.bands import find_edges
 from olapkit.loading.cleaning import check_row_expression
@@ -41,6 +41,7 @@ def settle(work: Work, table: Table) -> None:
     """Store the levels' picked labels and edges, and check that each member is well defined."""
     mistakes = Mistakes()
     _keep_edges(work, table)
+    _drop_unused(work, table)
     for step in (_prepare, _check):
         for level in table.levels.values():
             subject = f"In the level '{level.name}': "
@@ -66,6 +67,18 @@ def _keep_edges(work: Work, table: Table) -> None:
             and (level.column, level.bands) == (old.levels[name].column, old.levels[name].bands)
         }
         work.tables[table.name] = replace(work.tables[table.name], edges=edges)
+
+
+def _drop_unused(work: Work, table: Table) -> None:
+    """Remove the hidden columns of picked labels, and of a tree, that the schema no longer has."""
+    name = quote(table.name)
+    used = [picked_label(level.name) for level in table.levels.values() if level.pick]
+    used += [DEPTH, PARENT] if isinstance(table, Dimension) and table.parent else []
+    for column in work.types(f"FROM {name}"):
+        if (
+            column.startswith(picked_label("")) or column in (DEPTH, PARENT)
+        ) and column not in used:
+            work.run(f"ALTER TABLE {name} DROP COLUMN {quote(column)}")
 
 
 def _prepare(work: Work, table: Table, level: Level) -> None:

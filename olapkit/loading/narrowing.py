@@ -1,10 +1,8 @@
-"""The schema of a mart: chosen cubes and columns, and only what can be said with them."""
+"""Which tables and columns of a warehouse a mart keeps."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from copy import deepcopy
-from typing import Any
 
 from sqlglot import exp
 
@@ -13,23 +11,17 @@ from olapkit.layout.levels import bind
 from olapkit.layout.tables import picked_label
 from olapkit.loading.feeds import level_texts
 from olapkit.planning import terms
+from olapkit.planning.bound import BoundLevel
 from olapkit.planning.measures import bind_measure
 from olapkit.planning.names import Cube, Model
-from olapkit.schema.document import from_plain
-from olapkit.schema.model import Dimension, Fact, Role, Schema, Table, spelling
-from olapkit.schema.parse import parse_schema
+from olapkit.schema.model import Dimension, Fact, Role, Table, spelling
 
-Column = tuple[str, str]
-"""A table and the stored name of one of its columns."""
-
-ORIGIN = "(the warehouse)"
-"""What stands in a mart's schema for each source."""
-
-_CARRIED = ("calendar", "clock", "parent", "description")
+Columns = set[tuple[str, str]]
+"""Each is a table and the stored name of one of its columns."""
 
 
 class Narrowing:
-    """What a mart keeps of a warehouse.
+    """The `cubes` of a mart, with their `roles`, their `tables` and the columns that are `kept`.
 
     A table of which `columns` names anything keeps just that, and the keys that tie it to others.
     `omit` names columns, levels and whole roles to leave out.
@@ -47,228 +39,154 @@ class Narrowing:
         used = {role.dimension for roles in self.roles.values() for role in roles}
         self.tables: list[Table] = [d for d in model.schema.dimensions.values() if d.name in used]
         self.tables += [cube.fact for cube in self.cubes]
-        self.kept = self._choose(columns, omit)
 
-    def _choose(self, columns: Sequence[str], omit: Sequence[str]) -> set[Column]:
-        needed = {column for table in self.tables for column in self._ties(table)}
-        chosen = {column for name in columns for column in self._named(name, whole=True)}
-        omitted: set[Column] = set()
-        for name in omit:
-            roles = [
-                (c.fact, r)
-                for c in self.cubes
-                for r in c.fact.roles.values()
-                if spelling([r.name], name)
-            ]
-            for fact, role in roles:
-                self._check_spare(fact, role)
-                omitted |= self._columns(fact, role.via) - needed
-            omitted |= set() if roles else self._named(name, whole=False)
-        narrowed = {table for table, _ in chosen}
-        everything = {
-            (table.name, column.name)
-            for table in self.tables
-            for column in self.model.tables[table.name].columns
-        }
-        unchosen = {column for column in everything - chosen if column[0] in narrowed}
+        ties = _union(map(self._ties, self.tables))
+        chosen = _union(map(self._chosen, columns))
+        omitted = _union(self._omitted(name, ties) for name in omit)
         omitted |= self._copies(omitted)
-        dropped = omitted | unchosen | (self._copies(unchosen - needed) - chosen)
-        kept = (everything - dropped) | needed
+        everything = _union(map(self._all, self.tables))
+        narrowed = {table for table, _ in chosen}
+        unchosen = {column for column in everything - chosen - ties if column[0] in narrowed}
+        self.kept = ties | (everything - omitted - unchosen - (self._copies(unchosen) - chosen))
         for table in self.tables:
-            for join in reversed(table.joins):
-                if self.keeps_join(table, join.name, kept):
-                    kept |= self._columns(table, join.via)
-        if tied := sorted(omitted & kept):
-            cause = f"'{'.'.join(tied[0])}' cannot be left out: the mart's tables need it as a key."
+            for join in (each for each in table.joins[::-1] if self.keeps_join(table, each.name)):
+                self.kept |= self.columns(table, join.via)
+        if needed := sorted(omitted & self.kept):
+            cause = f"'{'.'.join(needed[0])}' cannot be left out: the mart needs it as a key."
             raise OlapError("needed-column", cause, "omit the whole dimension by its name.")
-        return kept
 
-    def keeps_join(self, table: Table, join: str, kept: set[Column] | None = None) -> bool:
+    def keeps_join(self, table: Table, join: str) -> bool:
         joined = (each for each in self.model.tables[table.name].columns if each.join == join)
-        return any((table.name, each.name) in (kept or self.kept) for each in joined)
+        return any((table.name, each.name) in self.kept for each in joined)
 
-    def _check_spare(self, fact: Fact, role: Role) -> None:
-        dimensions = (
-            self.model.schema.dimensions[each.dimension] for each in self.roles[fact.name]
-        )
-        if self.model.schema.calendar_roles(fact)[:1] == [role] and any(
-            d.history for d in dimensions
-        ):
-            cause = f"'{fact.name}' needs '{role.name}' to find the versions of its members."
-            raise OlapError("needed-column", cause, "keep it.")
+    def has(self, name: str) -> bool:
+        """Whether a cube, role, level or column is in the mart."""
+        roles = (role.name for roles in self.roles.values() for role in roles)
+        try:
+            return bool(spelling([*self.roles, *roles], name)) or self._shown(name) <= self.kept
+        except OlapError:
+            return False
 
-    def _columns(self, table: Table, texts: Iterable[str]) -> set[Column]:
+    def columns(self, table: Table, texts: Iterable[str]) -> Columns:
+        """The columns that some names or expressions read."""
         trees = (bind(text, self.model.tables[table.name]) for text in texts)
         return {(table.name, each.name) for tree in trees for each in tree.find_all(exp.Column)}
 
-    def _level_columns(self, table: Table, levels: Iterable[str]) -> set[Column]:
-        return self._columns(table, (t for name in levels for t in level_texts(table.levels[name])))
+    def key_columns(self, table: Table) -> Columns:
+        return self.columns(table, (f"{table.name}.{name}" for name in table.key))
 
-    def _ties(self, table: Table) -> set[Column]:
+    def level_columns(self, table: Table, levels: Iterable[str]) -> Columns:
+        return _union(self.columns(table, level_texts(table.levels[name])) for name in levels)
+
+    def measure_columns(self, cube: Cube, measure: str) -> Columns:
+        found: Columns = set()
+        for leaf in terms.aggregates(bind_measure(cube, measure)):
+            for field in (field for value in leaf.part.expressions for field in value.fields):
+                table = self.model.cubes[leaf.fact].definition(field.table)
+                names = {column.name for column in field.tree.find_all(exp.Column)}
+                found |= {(table.name, name) for name in names} & self._all(table)
+                picked = (name for name in table.levels if picked_label(name) in names)
+                found |= self.level_columns(table, picked)
+        return found
+
+    def _all(self, table: Table) -> Columns:
+        return {(table.name, each.name) for each in self.model.tables[table.name].columns}
+
+    def _path_columns(self, table: Table, level: str) -> Columns:
+        return self.level_columns(table, (*table.ancestors(level), level))
+
+    def _ties(self, table: Table) -> Columns:
         """The columns without which a table's rows could not be found or placed."""
         if isinstance(table, Fact):
-            found = set()
-            for role in self.roles[table.name]:
-                dimension = self.model.schema.dimensions[role.dimension]
-                levels = (*dimension.ancestors(role.level), role.level) if role.level else ()
-                found |= self._columns(table, role.via) | self._level_columns(dimension, levels)
-            return found
+            roles, dimensions = self.roles[table.name], self.model.schema.dimensions
+            paths = (self._path_columns(dimensions[r.dimension], r.level) for r in roles if r.level)
+            return _union(paths) | _union(self.columns(table, role.via) for role in roles)
         assert isinstance(table, Dimension)
         if table.is_generated:
-            return {(table.name, each.name) for each in self.model.tables[table.name].columns}
-        names = [table.parent, table.history and table.history.effective]
+            return self._all(table)
+        names = (table.parent, table.history.effective if table.history else None)
         units = table.calendar.units.values() if table.calendar else ()
-        key = (f"{table.name}.{name}" for name in table.key)
-        return self._columns(table, [*key, *filter(None, names)]) | self._level_columns(
-            table, units
+        placing = self.columns(table, filter(None, names)) | self.level_columns(table, units)
+        return self.key_columns(table) | placing
+
+    def _chosen(self, name: str) -> Columns:
+        """What it takes to keep a measure, a column, or a level with its ancestors."""
+        measures = [
+            self.measure_columns(cube, measure)
+            for cube in self.cubes
+            if (measure := spelling(cube.fact.measures, name.removeprefix(f"{cube.name}.")))
+        ]
+        return _union(
+            measures
+            or (
+                self._path_columns(table, level.declared)
+                if level.declared
+                else _plain(table, level)
+                for table, level in self._levels(name)
+            )
         )
 
-    def _named(self, name: str, whole: bool) -> set[Column]:
-        """The columns behind a name. A `whole` level comes with its key, sort and ancestors."""
-        found: set[Column] = set()
+    def _omitted(self, name: str, ties: Columns) -> Columns:
+        """What goes with a role, a level or a column."""
+        roles = [
+            (cube.fact, role)
+            for cube in self.cubes
+            for role in cube.fact.roles.values()
+            if role.name.lower() == name.lower()
+        ]
+        for fact, role in roles:
+            self._check_spare(fact, role)
+        via = _union(self.columns(fact, role.via) for fact, role in roles)
+        return via - ties if roles else self._shown(name)
+
+    def _check_spare(self, fact: Fact, role: Role) -> None:
+        schema = self.model.schema
+        has_history = any(schema.dimensions[r.dimension].history for r in self.roles[fact.name])
+        if has_history and schema.calendar_roles(fact)[:1] == [role]:
+            cause = f"'{fact.name}' needs '{role.name}' to find the versions of its members."
+            raise OlapError("needed-column", cause, "keep it.")
+
+    def _shown(self, name: str) -> Columns:
+        """The columns that a level's labels, or a column, show."""
+        return _union(
+            self.columns(table, [table.levels[level.declared].column])
+            if level.declared
+            else _plain(table, level)
+            for table, level in self._levels(name)
+        )
+
+    def _levels(self, name: str) -> list[tuple[Table, BoundLevel]]:
+        """What a name means in each of the cubes that know it."""
+        found = []
         error = OlapError("unknown-level", f"'{name}' is not in the mart's cubes.", "leave it out.")
         for cube in self.cubes:
-            measure = spelling(cube.fact.measures, name.removeprefix(f"{cube.name}."))
-            if measure and whole:
-                found |= self._measure_columns(cube, measure)
-                continue
             try:
                 level = cube.level(name)
             except OlapError as unknown:
                 error = unknown
                 continue
             if level.table == cube.name or level.table in cube.roles:
-                table = cube.definition(level.table)
-                if level.declared is None:
-                    found.add((table.name, level.label.fields[0].tree.name))
-                elif whole:
-                    found |= self._level_columns(
-                        table, (*table.ancestors(level.declared), level.declared)
-                    )
-                else:
-                    found |= self._columns(table, [table.levels[level.declared].column])
-        if not found and not any(
-            spelling(cube.fact.measures, name) for cube in self.cubes if whole
-        ):
+                found.append((cube.definition(level.table), level))
+        if not found:
             raise error
         return found
 
-    def _copies(self, columns: set[Column]) -> set[Column]:
-        """A dimension without a source repeats its facts' columns: the other ends of those."""
-        found: set[Column] = set()
-        for cube in self.cubes:
-            for role in cube.fact.roles.values():
-                dimension = self.model.schema.dimensions[role.dimension]
-                for column in self.model.tables[dimension.name].columns:
-                    twin = dimension.is_sourceless and cube.stored(cube.name).lookup(column.name)
-                    pair = (
-                        {(dimension.name, column.name), (cube.name, twin.name)} if twin else set()
-                    )
-                    found |= pair if pair & columns else set()
-        return found
-
-    def _measure_columns(self, cube: Cube, measure: str) -> set[Column]:
-        found: set[Column] = set()
-        for leaf in terms.aggregates(bind_measure(cube, measure)):
-            for field in (field for value in leaf.part.expressions for field in value.fields):
-                table = self.model.cubes[leaf.fact].definition(field.table)
-                picked = {
-                    picked_label(n): each.column for n, each in table.levels.items() if each.pick
-                }
-                stored = {each.name for each in self.model.tables[table.name].columns}
-                for name in (column.name for column in field.tree.find_all(exp.Column)):
-                    found |= {(table.name, name)} if name in stored else set()
-                    found |= self._columns(table, [picked[name]] if name in picked else [])
-        return found
-
-    def document(self) -> dict[str, Any]:
-        """The schema as plain data. It names none of the real sources, and no cleaning rule."""
-        sections: dict[str, Any] = {"dimensions": {}, "facts": {}}
-        for table in self.tables:
-            section = "facts" if isinstance(table, Fact) else "dimensions"
-            old = self.model.schema.document[section][table.name] or {}
-            new = {key: old[key] for key in _CARRIED if key in old} | self._levels(table, old)
-            if table.sources:
-                new["source"] = ORIGIN
-            if not (isinstance(table, Dimension) and table.is_generated):
-                key = self._columns(table, (f"{table.name}.{name}" for name in table.key))
-                new["key"] = list(table.key) if key <= self.kept else []
-                new["joins"] = {
-                    join.name: {"source": ORIGIN, "key": list(join.key), "via": list(join.via)}
-                    for join in table.joins
-                    if self.keeps_join(table, join.name)
-                }
-            if isinstance(table, Dimension) and table.history:
-                new["history"] = {"effective": table.history.effective}
-            if isinstance(table, Fact):
-                new |= self._fact(table, old)
-            sections[section][table.name] = new
-        return sections
-
-    def _has(self, name: str) -> bool:
-        """Whether a role, level or column is in the mart."""
-        names = [each.name for cube in self.cubes for each in (cube, *self.roles[cube.name])]
-        if spelling(names, name):
-            return True
-        try:
-            return self._named(name, whole=False) <= self.kept
-        except OlapError:
-            return False
-
-    def _levels(self, table: Table, old: dict[str, Any]) -> dict[str, Any]:
-        kept = [name for name in table.levels if self._level_columns(table, [name]) <= self.kept]
-        levels: dict[str, Any] = {}
-        given = old.get("levels") or []
-        for item in given if isinstance(given, list) else [given]:
-            levels |= item if isinstance(item, dict) else {item: None}
-        hierarchies = {
-            each.name: {"levels": names, "ragged": each.ragged}
-            for each in table.hierarchies
-            if each.name in (old.get("hierarchies") or {})
-            and (names := [name for name in each.levels if name in kept])
-        }
-        return {
-            "levels": {n: v for n, v in levels.items() if n in kept},
-            "hierarchies": hierarchies,
-        }
-
-    def _fact(self, fact: Fact, old: dict[str, Any]) -> dict[str, Any]:
-        roles: dict[str, Any] = {}
-        for role in self.roles[fact.name]:
-            roles[role.name] = {
-                "dimension": role.dimension,
-                "via": list(role.via),
-                "level": role.level,
-            }
-            if bridge := role.bridge:
-                names = {"key": bridge.key, "member": bridge.member, "weight": bridge.weight}
-                roles[role.name]["bridge"] = {"source": ORIGIN, **names}
-        measures = {
-            name: {
-                "sql": each.sql,
-                "format": each.format,
-                "description": each.description,
-                "ignore": [n for n in each.ignore if self._has(n)],
-            }
-            for name, each in fact.measures.items()
-            if self._measure_columns(self.model.cubes[fact.name], name) <= self.kept
-        }
-        # Cuboids that were chosen for the whole warehouse may name what the mart lacks.
-        is_off = fact.materialize and fact.materialize.strategy == "none"
-        return {
-            "dimensions": roles,
-            "measures": measures,
-            "materialize": "none" if is_off else None,
-        }
+    def _copies(self, columns: Columns) -> Columns:
+        """A dimension without a source repeats columns of its facts: both ends of those."""
+        pairs = (
+            {(dimension.name, column.name), (cube.name, twin.name)}
+            for cube in self.cubes
+            for dimension in map(cube.dimension, cube.fact.roles)
+            if dimension.is_sourceless
+            for column in self.model.tables[dimension.name].columns
+            if (twin := cube.stored(cube.name).lookup(column.name))
+        )
+        return _union(pair for pair in pairs if pair & columns)
 
 
-def fit_measures(model: Model) -> Schema:
-    """A mart's schema without the measures that name a cube, role or measure which it lacks."""
-    document = deepcopy(model.schema.document)
-    for cube in model.cubes.values():
-        for name in cube.fact.measures:
-            try:
-                bind_measure(cube, name)
-            except OlapError:
-                del document["facts"][cube.name]["measures"][name]
-    return parse_schema(from_plain(document))
+def _plain(table: Table, level: BoundLevel) -> Columns:
+    return {(table.name, field.tree.name) for field in level.label.fields}
+
+
+def _union(groups: Iterable[Columns]) -> Columns:
+    return {column for group in groups for column in group}

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import date
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from olapkit.errors import Mistakes, OlapError, suggest
@@ -120,15 +121,17 @@ def _run(
     draft: Draft, work: Work, order: Mapping[str, set[str]], deliveries: Mapping[str, Delivery]
 ) -> Change:
     inputs = (each for delivery in deliveries.values() for each in delivery.inputs)
-    draft.confine([each.path for each in inputs if each.path])
     mistakes = Mistakes()
     loaded: set[str] = set()
-    for name, needs in order.items():
-        table = work.schema.tables[name]
-        if needs <= loaded:
-            with mistakes.collect(table.place), explained(f"In '{name}': "):
-                _load_table(work, table, needs, deliveries)
-                loaded.add(name)
+    with TemporaryDirectory(prefix="olapkit-") as folder:
+        work.folder = Path(folder).resolve()
+        draft.confine([work.folder, *(each.path for each in inputs if each.path)])
+        for name, needs in order.items():
+            table = work.schema.tables[name]
+            if needs <= loaded:
+                with mistakes.collect(table.place), explained(f"In '{name}': "):
+                    _load_table(work, table, needs, deliveries)
+                    loaded.add(name)
     mistakes.raise_any()
     roles.reconcile(work, loaded)
     for table in work.schema.tables.values():
@@ -141,6 +144,9 @@ def _run(
             if fact.partition:
                 partitions.cluster(work, fact)
     mistakes.raise_any()
+    if skipped := list(dict.fromkeys(work.skipped)):
+        more = f" and {len(skipped) - 3:,} more" if len(skipped) > 3 else ""
+        log.warning("Skipped %s%s, already loaded.", ", ".join(skipped[:3]), more)
     return conclude(work)
 
 

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 
+from olapkit.layout.tables import ROW
 from olapkit.loading.arrivals import SELECT
+from olapkit.loading.cleaning import reading_rules
 from olapkit.loading.ledger import Receipt
 from olapkit.loading.statements import SOURCE, alike, among, counted
 from olapkit.loading.store import Store
@@ -19,11 +21,20 @@ def row_counts(store: Store, condition: str = "true") -> dict[int, int]:
     return dict(store.work.rows(counts))
 
 
-def remove_rows(store: Store, receipt: Receipt, condition: str = "true") -> None:
-    """Delete rows of one source, and account for them."""
+def count_added(store: Store, receipts: Iterable[Receipt], first: int) -> None:
+    """Account for the rows from `first` on."""
+    added = row_counts(store, f"{ROW} >= {first}")
+    for receipt in receipts:
+        store.work.ledger.tally(store.feed.name, receipt.name).added += added.get(receipt.id, 0)
+
+
+def remove_rows(
+    store: Store, receipt: Receipt, condition: str = "true", quietly: bool = False
+) -> None:
+    """Delete rows of one source, and account for them. A note says so, unless nothing is lost."""
     if count := store.delete(f"old.{SOURCE} = {receipt.id} AND {condition}"):
         store.work.ledger.tally(store.feed.name, receipt.name).removed += count
-        if not (receipt.location or "").startswith(SELECT):
+        if not quietly and not (receipt.location or "").startswith(SELECT):
             log.warning("%s: removed %s of %s.", store.feed.name, counted(count), receipt.name)
 
 
@@ -45,6 +56,21 @@ def remove(store: Store, receipts: Sequence[Receipt], still_there: bool) -> None
             receipt.state = "replaced"
         else:
             store.work.ledger.forget(receipt)
+
+
+def note_old_rules(store: Store, renewed: Collection[int]) -> None:
+    """Say which sources' rows were read under settings that have changed since."""
+    old, new = store.work.old_feeds.get(store.feed.table), store.feed
+    if old and any(
+        reading_rules(old, one) != reading_rules(new, other)
+        for one, other in zip(old.sources, new.sources, strict=False)
+    ):
+        numbers = row_counts(store).keys() - set(renewed)
+        if names := sorted({store.work.ledger.receipt(number).name for number in numbers}):
+            log.warning(
+                "%s: %s was not read again: the new rules were applied to its stored values.",
+                *(new.name, ", ".join(names[:3]) + (", ..." if len(names) > 3 else "")),
+            )
 
 
 def keep(store: Store, gone: Sequence[Receipt], for_good: bool) -> None:

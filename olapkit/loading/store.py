@@ -79,7 +79,8 @@ class Store:
     def insert(self, rows: str) -> int:
         """Add the rows of a SELECT."""
         self.work.touch(self.feed.table)
-        return self._resize(self._write(f"INSERT INTO {self.name} BY NAME", rows))
+        statement = f"INSERT INTO {self.name} BY NAME"
+        return self._resize(self._write(statement, rows, few=self.stored.rows > 0))
 
     def delete(self, condition: str) -> int:
         """Remove rows. The condition can call the table `old`."""
@@ -140,8 +141,8 @@ class Store:
                 names = [name for name, count in zip(names, found, strict=True) if not count]
         return set(names)
 
-    def _write(self, statement: str, rows: str) -> int:
-        select, order = self._joined(rows, self.stored), self._order(rows)
+    def _write(self, statement: str, rows: str, few: bool = False) -> int:
+        select, order = self._joined(rows, few), self._order(rows)
         try:
             return self.work.run(f"{statement} {select}{order}")
         except duckdb.OutOfMemoryException:
@@ -188,8 +189,12 @@ class Store:
     def _pairs(self, join: Join, layout: StoredTable) -> list[tuple[StoredColumn, StoredColumn]]:
         return keys.join_pairs(self.feed.joins, join, layout, self._part(join))
 
-    def _joined(self, rows: str, layout: StoredTable) -> str:
-        """`rows` with the columns of the joins. Its FROM has the table's name."""
+    def _joined(self, rows: str, few: bool) -> str:
+        """`rows` with the columns of the joins. Its FROM has the table's name.
+
+        A LEFT JOIN reads all of the other table, so for `few` rows that is narrowed first.
+        """
+        layout = self.stored
 
         def value(column: StoredColumn) -> str:
             return f"{quote(column.join or _OWN)}.{quote(column.own_name)}"
@@ -202,7 +207,11 @@ class Store:
                 keys.equal(value(via), via.type, f"{alias}.{quote(key.name)}", key.type)
                 for via, key in self._pairs(join, layout)
             )
-            select += f" LEFT JOIN {quote(self._part(join).name)} AS {alias} ON {condition}"
+            part, (via, key) = quote(self._part(join).name), self._pairs(join, layout)[0]
+            if few and via.join is None and via.type == key.type:
+                wanted = f"SELECT {quote(via.name)} FROM ({rows})"
+                part = f"(FROM {part} WHERE {quote(key.name)} IN ({wanted}))"
+            select += f" LEFT JOIN {part} AS {alias} ON {condition}"
         return f"SELECT * FROM ({select}) AS {self.name}"
 
     def _order(self, rows: str) -> str:

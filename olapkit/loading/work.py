@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, date, datetime
 from itertools import count
+from pathlib import Path
 from typing import Any
 
 from olapkit.layout.tables import ROW, StoredTable, quote
@@ -23,6 +24,8 @@ class Work:
     def __init__(self, draft: Draft, schema: Schema, drop: bool, as_of: date | None) -> None:
         self.connection, self.previous, self.schema = draft.connection, draft.previous, schema
         self.drop = drop
+        self.folder = Path()
+        """Scratch space that the engine may read, while the tables are loaded."""
         self.as_of = as_of or datetime.now(UTC).date()
         self.feeds = all_feeds(schema)
         self.old_feeds: dict[str, Feed] = all_feeds(self.previous.schema) if self.previous else {}
@@ -45,6 +48,8 @@ class Work:
         """For a join or bridge, a temporary table of the keys of rows that changed or went."""
         self.before: dict[str, str] = {}
         """For a dimension that was written to, a temporary copy of it as it was."""
+        self.skipped: list[str] = []
+        """The sources that had nothing new."""
 
         self._numbers = count()
         self._temporaries: list[str] = []

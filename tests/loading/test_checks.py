@@ -163,7 +163,7 @@ def test_a_sql_fact_sees_only_the_users_columns(site):
 @pytest.mark.parametrize(
     ("sql", "code"),
     [
-        ("select * from read_csv('sales.csv')", "unknown-table"),
+        ("select * from read_csv('sales.csv')", "unsafe-expression"),
         ("select * from 'sales.csv'", "unknown-table"),
         ("select * from _olapkit.sources", "unknown-table"),
         ("select 1 as id; drop table sales", "bad-sql"),

@@ -90,7 +90,8 @@ def test_a_row_leaves_quarantine_when_its_member_arrives(site):
     site.write("sales.csv", "store", "1", "2")
     site.write("stores.csv", "id", "1")
     site.build("""
-        facts: {sales: {source: sales.csv, on_error: quarantine, checks: {store: {references: store}}}}
+        facts:
+          sales: {source: sales.csv, on_error: quarantine, checks: {store: {references: store}}}
         dimensions: {store: {source: stores.csv, key: id}}""")
     site.load("store", site.write("late.csv", "id", "2"))
     site.build()

@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from olapkit import loading
+from olapkit.loading import batches, tails
 
 HEAD = "ticket,amount"
 SCHEMA = "facts: {sales: {source: 'in/*', measures: {total: sum(amount)}}}"
@@ -28,7 +29,7 @@ def amounts(site):
 def test_an_unchanged_source_is_skipped_with_a_note(sales, caplog):
     sales.write("in/a.csv", HEAD, "1,10", "2,20")
     assert sales.build().is_empty
-    assert "skipped in/a.csv, already loaded" in caplog.text
+    assert "Skipped in/a.csv, already loaded" in caplog.text
 
 
 def test_a_new_file_is_appended(sales):
@@ -267,3 +268,58 @@ def test_a_watermark_with_a_key_upserts(database):
     database.build()
     assert database.build().is_empty
     assert amounts(database) == [11, 20]
+
+
+def test_a_full_export_over_a_daily_one_is_no_growth(site):
+    site.write("in/day.csv", HEAD, "1,10", "2,20")
+    site.build(SCHEMA)
+    site.write("in/day.csv", HEAD, "3,30")
+    site.build(mode="append")
+    site.write("in/day.csv", HEAD, "1,10", "2,20", "3,30", "4,40")
+    with site.refuses("append-or-replace", "2 were already loaded"):
+        site.build()
+    site.build(mode="replace")
+    assert sorted(amounts(site)) == [10, 20, 30, 40]
+
+
+def test_replace_keeps_the_rows_of_overlapping_windows_once(site):
+    for start in (0, 5, 10):
+        site.write(f"in/{start}.csv", HEAD, *(f"{n},{n}" for n in range(start, start + 10)))
+        site.build(SCHEMA, mode="replace")
+    assert site.build(mode="replace").is_empty
+    assert sorted(amounts(site)) == list(range(20))
+
+
+@pytest.mark.parametrize("key", ["", "key: ticket,"])
+def test_only_the_end_of_a_large_file_is_read(site, monkeypatch, key):
+    rows = [f'{n},{n},"two\nlines",13/01/2025' for n in range(3000)]
+    path = site.write("a.csv", "Title", "", "ticket,amount,note,day", *rows, "3000,x,,")
+    site.build(
+        f"facts: {{sales: {{source: a.csv, {key} on_error: quarantine, "
+        "measures: {total: sum(amount)}}}"
+    )
+    site.grow("a.csv", "3001,1,,02/01/2025", "3002,y,,")
+    with monkeypatch.context() as patch:
+        patch.setattr(tails, "LARGE", 1000)
+        patch.setattr(tails, "_HEAD", path.read_text().index("\n100,") + 1)
+        read, stage = [], batches.stage
+        patch.setattr(
+            batches,
+            "stage",
+            lambda c, inputs, **k: (
+                read.append(inputs[0].path.stat().st_size) or stage(c, inputs, **k)
+            ),
+        )
+        site.build()
+        assert max(read) < path.stat().st_size / 10
+        if key:
+            before = path.read_text()
+            site.grow("a.csv", "2000,5,,")
+            with site.refuses("duplicate-key", "a.csv:6007"):
+                site.build()
+            path.write_text(before)
+    site.grow("a.csv", "3003,2,,")
+    site.build()
+    assert amounts(site) == [*range(3000), 1, 2]
+    assert site.column("SELECT day::TEXT FROM sales WHERE ticket = 3001") == ["2025-01-02"]
+    assert loading.quarantine(site.connection)["line"].to_pylist() == [6004, 6006]

@@ -1,0 +1,110 @@
+"""The schema of a mart: what can be said with its columns, and no word of the real sources."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from copy import deepcopy
+from typing import Any
+
+from olapkit.errors import OlapError
+from olapkit.loading.narrowing import Narrowing
+from olapkit.planning.measures import bind_measure
+from olapkit.planning.names import Model
+from olapkit.schema.document import from_plain
+from olapkit.schema.model import Dimension, Fact, Role, Schema, Table
+from olapkit.schema.parse import parse_schema
+
+ORIGIN = "(the warehouse)"
+"""What stands for each source."""
+
+_CARRIED = ("calendar", "clock", "parent", "description")
+
+Plain = dict[str, Any]
+
+
+def mart_schema(narrowing: Narrowing) -> Schema:
+    """The warehouse's schema, cut down to what is kept, and without its cleaning rules."""
+    document: Plain = {"dimensions": {}, "facts": {}}
+    for table in narrowing.tables:
+        section = "facts" if isinstance(table, Fact) else "dimensions"
+        old = narrowing.model.schema.document[section][table.name] or {}
+        new = {key: old[key] for key in _CARRIED if key in old} | _levels(narrowing, table, old)
+        if isinstance(table, Fact):
+            new |= _stored(narrowing, table) | _fact(narrowing, table)
+        elif isinstance(table, Dimension) and not table.is_generated:
+            new |= _stored(narrowing, table)
+            new["history"] = table.history and {"effective": table.history.effective}
+        document[section][table.name] = new
+    return parse_schema(from_plain(document))
+
+
+def _stored(narrowing: Narrowing, table: Table) -> Plain:
+    return {
+        "source": ORIGIN if table.sources else None,
+        "key": table.key if narrowing.key_columns(table) <= narrowing.kept else None,
+        "joins": {
+            join.name: {"source": ORIGIN, "key": join.key, "via": join.via}
+            for join in table.joins
+            if narrowing.keeps_join(table, join.name)
+        },
+    }
+
+
+def _levels(narrowing: Narrowing, table: Table, old: Plain) -> Plain:
+    kept = [
+        name for name in table.levels if narrowing.level_columns(table, [name]) <= narrowing.kept
+    ]
+    levels: Plain = {}
+    given = old.get("levels") or []
+    for item in given if isinstance(given, list) else [given]:
+        levels |= item if isinstance(item, dict) else {item: None}
+    return {
+        "levels": {name: settings for name, settings in levels.items() if name in kept},
+        "hierarchies": {
+            each.name: {"levels": names, "ragged": each.ragged}
+            for each in table.hierarchies
+            if each.name in (old.get("hierarchies") or {})
+            and (names := [name for name in each.levels if name in kept])
+        },
+    }
+
+
+def _fact(narrowing: Narrowing, fact: Fact) -> Plain:
+    cube = narrowing.model.cubes[fact.name]
+    # Cuboids that were chosen for the whole warehouse may name what the mart lacks.
+    has_none = fact.materialize and fact.materialize.strategy == "none"
+    return {
+        "dimensions": {role.name: _role(role) for role in narrowing.roles[fact.name]},
+        "materialize": "none" if has_none else None,
+        "measures": {
+            name: {
+                "sql": measure.sql,
+                "format": measure.format,
+                "description": measure.description,
+                "ignore": list(filter(narrowing.has, measure.ignore)),
+            }
+            for name, measure in fact.measures.items()
+            if narrowing.measure_columns(cube, name) <= narrowing.kept
+        },
+    }
+
+
+def _role(role: Role) -> Plain:
+    plain: Plain = {"dimension": role.dimension, "via": role.via, "level": role.level}
+    if bridge := role.bridge:
+        pairs = {"key": bridge.key, "member": bridge.member, "weight": bridge.weight}
+        plain["bridge"] = {"source": ORIGIN, **pairs}
+    return plain
+
+
+def fit_measures(model: Model) -> Schema:
+    """A mart's schema without the measures that name a cube, role or measure which it lacks."""
+    document = deepcopy(model.schema.document)
+    for cube in model.cubes.values():
+        given, bound = document["facts"][cube.name]["measures"], {}
+        for name in given:
+            with suppress(OlapError):
+                bind_measure(cube, name)
+                bound[name] = given[name]
+        document["facts"][cube.name]["measures"] = bound
+    return parse_schema(from_plain(document))
