@@ -11,12 +11,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from olapkit.api.publishing import publish
+from olapkit.api.saved_levels import is_saved
+from olapkit.api.saving import saved_names
 from olapkit.errors import OlapError, Place
 from olapkit.layout.tables import quote
 from olapkit.loading import extracts
 from olapkit.loading.mart_schema import fit_measures, mart_schema
 from olapkit.loading.narrowing import Narrowing
 from olapkit.planning.names import Model
+from olapkit.schema.model import Schema
 from olapkit.storage.database import Database
 from olapkit.storage.engine import Limits, explained
 from olapkit.storage.inspector import EngineInspector
@@ -61,20 +64,18 @@ def write_mart(
             _check_replaceable(target, warehouse)
         with explained():
             ids = extracts.select_rows(source, narrowing, query.request)
-        schema = mart_schema(narrowing)
+        schema = mart_schema(narrowing, is_saved)
         change = extracts.fill(draft, schema, source, narrowing, ids)
         inspector = EngineInspector(lambda: draft.connection)
         schema = fit_measures(Model(schema, change.tables, inspector))
-        for name, fact in schema.facts.items():
-            if lost := [
-                each
-                for each in state.model.schema.facts[name].measures
-                if each not in fact.measures
-            ]:
-                log.warning(
-                    "%s: left out %s, which need what the mart lacks.", name, ", ".join(lost)
-                )
+        _note_lost_measures(state.model.schema, schema)
         publish(draft, schema, change, target.path.parent)
+
+
+def _note_lost_measures(whole: Schema, mart: Schema) -> None:
+    for name, fact in mart.facts.items():
+        if lost := [each for each in whole.facts[name].measures if each not in fact.measures]:
+            log.warning("%s: the mart lacks what it takes for %s.", name, ", ".join(lost))
 
 
 def _listed(names: Sequence[str]) -> Sequence[str]:
@@ -83,10 +84,13 @@ def _listed(names: Sequence[str]) -> Sequence[str]:
 
 def _check_replaceable(target: Database, warehouse: Warehouse) -> None:
     snapshot = target.snapshot()
-    if snapshot.version == warehouse.state().snapshot.version or not extracts.is_mart(
-        snapshot.connection
-    ):
-        cause = "This warehouse has rows that a mart in its place would lose. It was left as it is."
+    levels = (
+        each for table in snapshot.catalog.schema.tables.values() for each in table.levels.values()
+    )
+    has_saved = saved_names(snapshot.connection) or any(map(is_saved, levels))
+    is_itself = snapshot.version == warehouse.state().snapshot.version
+    if is_itself or has_saved or not extracts.is_mart(snapshot.connection):
+        cause = "This warehouse has data that a mart in its place would lose. It was left as it is."
         raise OlapError("not-a-mart", cause, "name another file, or remove this one.", target.place)
 
 

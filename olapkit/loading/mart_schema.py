@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import suppress
 from copy import deepcopy
 from typing import Any
@@ -11,7 +12,7 @@ from olapkit.loading.narrowing import Narrowing
 from olapkit.planning.measures import bind_measure
 from olapkit.planning.names import Model
 from olapkit.schema.document import from_plain
-from olapkit.schema.model import Dimension, Fact, Role, Schema, Table
+from olapkit.schema.model import Dimension, Fact, Level, Role, Schema, Table
 from olapkit.schema.parse import parse_schema
 
 ORIGIN = "(the warehouse)"
@@ -22,13 +23,21 @@ _CARRIED = ("calendar", "clock", "parent", "description")
 Plain = dict[str, Any]
 
 
-def mart_schema(narrowing: Narrowing) -> Schema:
-    """The warehouse's schema, cut down to what is kept, and without its cleaning rules."""
+def mart_schema(narrowing: Narrowing, stays_behind: Callable[[Level], bool]) -> Schema:
+    """The warehouse's schema, cut down to what is kept, and without its cleaning rules.
+
+    A level `stays_behind` if it needs more than its table's columns.
+    """
     document: Plain = {"dimensions": {}, "facts": {}}
     for table in narrowing.tables:
         section = "facts" if isinstance(table, Fact) else "dimensions"
         old = narrowing.model.schema.document[section][table.name] or {}
-        new = {key: old[key] for key in _CARRIED if key in old} | _levels(narrowing, table, old)
+        levels = [
+            name
+            for name, level in table.levels.items()
+            if narrowing.level_columns(table, [name]) <= narrowing.kept and not stays_behind(level)
+        ]
+        new = {key: old[key] for key in _CARRIED if key in old} | _levels(table, levels, old)
         if isinstance(table, Fact):
             new |= _stored(narrowing, table) | _fact(narrowing, table)
         elif isinstance(table, Dimension) and not table.is_generated:
@@ -50,10 +59,7 @@ def _stored(narrowing: Narrowing, table: Table) -> Plain:
     }
 
 
-def _levels(narrowing: Narrowing, table: Table, old: Plain) -> Plain:
-    kept = [
-        name for name in table.levels if narrowing.level_columns(table, [name]) <= narrowing.kept
-    ]
+def _levels(table: Table, kept: list[str], old: Plain) -> Plain:
     levels: Plain = {}
     given = old.get("levels") or []
     for item in given if isinstance(given, list) else [given]:
