@@ -38,10 +38,8 @@ class Answer:
     def begin(self) -> None:
         """Record that the query is run, and pass on its notes."""
         model = self.state.model
-        declared = model.cubes[self.request.cube].fact.measures
-        names = tuple([each.sql for each in self.request.measures if each.sql in declared])
         for scan in self.sources:
-            self.warehouse.usage.record(model.cubes[scan.fact], scan, names)
+            self.warehouse.usage.record(model.cubes[scan.fact], scan, self.request.measures)
         tell(self.plan.notes)
 
     def from_arrays(self) -> pa.Table | None:
@@ -102,4 +100,5 @@ def shape_of(state: State, request: Request, laid_out: Plan) -> Shape:
         tuple(map(heading, laid_out.columns)),
         tuple(each.name for each in laid_out.measures),
         {each.name: each.format for each in laid_out.measures if each.format},
+        top_within=laid_out.top_within,
     )

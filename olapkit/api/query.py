@@ -58,8 +58,9 @@ class Query(Result):
 
     def measures(self, /, *names: str, **definitions: str) -> Query:
         """Add measures: by name, as `cube.name`, or as new ones such as `aov="revenue / count(*)"`."""
-        added = (*map(Named.parse, _texts(names)), *(Named(*each) for each in definitions.items()))
-        return self._but(measures=tuple(dict.fromkeys((*self.request.measures, *added))))
+        cube, earlier, *rest = self.request
+        added = (*earlier, *map(_measure, names), *map(Named._make, definitions.items()))
+        return self._with(Request(cube, tuple(dict.fromkeys(added)), *rest))
 
     def drill_across(self, cube: str, *measures: str) -> Query:
         """Add another cube's measures, or all of them, matched on the levels that both have."""
@@ -69,7 +70,8 @@ class Query(Result):
 
     def by(self, /, *levels: str, **expressions: str) -> Query:
         """Group by levels, each with its ancestors, or by the values of named expressions."""
-        return self._but(by=(*self.request.by, *_groupings(levels, expressions)))
+        cube, measures, earlier, *rest = self.request
+        return self._with(Request(cube, measures, earlier + _groupings(levels, expressions), *rest))
 
     def pivot(self, /, *levels: str, **expressions: str) -> Query:
         """Put levels across the columns. `to_arrow()` still has one row for each cell."""
@@ -94,12 +96,13 @@ class Query(Result):
         if isinstance(member, list | set | frozenset):
             fix = "use dice for several, or a tuple for a path."
             raise OlapError("bad-member", f"A slice of '{level}' takes one member.", fix)
-        return self._but(selections=(*self.request.selections, Selection(level, (member,))))
+        return self.dice({level: [member]})
 
     def dice(self, members: Mapping[str, Iterable[Any]]) -> Query:
         """Keep the facts that have, in each level, one of the listed members."""
-        added = (Selection(level, _members(listed)) for level, listed in members.items())
-        return self._but(selections=(*self.request.selections, *added))
+        added = [Selection(level, _members(listed)) for level, listed in members.items()]
+        cube, measures, by, pivot, earlier, *rest = self.request
+        return self._with(Request(cube, measures, by, pivot, (*earlier, *added), *rest))
 
     def where(self, *conditions: str) -> Query:
         """Keep the facts that meet SQL conditions on levels and columns."""
@@ -192,6 +195,10 @@ class Query(Result):
 
     def to_arrow(self) -> pa.Table:
         state = self.warehouse.state()
+        if state.arrays and self.uses_cuboids:
+            table = state.arrays.navigate(self.request, self.warehouse.usage)
+            if table is not None:
+                return table
         today = datetime.now(UTC).date() if self.request.where else None
         key = repr((self.request, today)) if self.uses_cuboids else ""
         if cached := state.results.get(key):
@@ -233,21 +240,31 @@ class Query(Result):
         return Answer(self.warehouse, self.warehouse.state(), self.request, self.uses_cuboids)
 
 
+def _text(value: str) -> str:
+    if not isinstance(value, str):
+        fix = "pass each name or expression as a string of its own."
+        raise OlapError("bad-value", f"{value!r} is not a name or SQL text.", fix)
+    return value
+
+
 def _texts(values: Sequence[str]) -> tuple[str, ...]:
-    for value in values:
-        if not isinstance(value, str):
-            fix = "pass each name or expression as a string of its own."
-            raise OlapError("bad-value", f"{value!r} is not a name or SQL text.", fix)
-    return tuple(values)
+    return tuple(map(_text, values))
+
+
+def _measure(text: str) -> Named:
+    return Named.parse(text) if "=" in _text(text) else Named(text := text.strip(), text)
+
+
+def _grouping(text: str) -> Grouping:
+    return Named.parse(text) if "=" in _text(text) or "(" in text else text
 
 
 def _groupings(levels: Sequence[str], expressions: Mapping[str, str]) -> tuple[Grouping, ...]:
-    parsed = (Named.parse(text) if "=" in text or "(" in text else text for text in _texts(levels))
-    return (*parsed, *(Named(*each) for each in expressions.items()))
+    return (*map(_grouping, levels), *map(Named._make, expressions.items()))
 
 
 def _members(listed: Any) -> tuple[Any, ...]:
-    if isinstance(listed, str) or not isinstance(listed, Iterable):
+    if isinstance(listed, str) or not hasattr(listed, "__iter__"):
         return (listed,)
-    members = sorted(listed, key=repr) if isinstance(listed, set | frozenset) else listed
-    return tuple([tuple(each) if isinstance(each, list) else each for each in members])
+    members = sorted(listed, key=repr) if isinstance(listed, (set, frozenset)) else listed
+    return tuple([tuple(each) if type(each) is list else each for each in members])

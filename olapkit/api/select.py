@@ -25,7 +25,7 @@ class Selected(SqlResult):
     def __init__(
         self,
         warehouse: Warehouse,
-        statement: str | exp.Query,
+        statement: str | exp.Expr,
         parameters: Any,
         tables: Mapping[str, Result | pa.Table],
     ) -> None:

@@ -24,7 +24,9 @@ if TYPE_CHECKING:
     from sqlglot import exp
 
     from olapkit.api.description import Description, Materialized, Verification
+    from olapkit.api.results import Result
     from olapkit.api.select import Selected
+    from olapkit.api.statements import Statement
     from olapkit.cuboids.arrays.serving import Arrays
 
 ARRAYS_AFTER = 5
@@ -76,14 +78,14 @@ class Warehouse:
         return Query(self, Request(self.state().model.cube(name).name))
 
     def select(
-        self, statement: str | exp.Query, parameters: Any = None, /, **tables: Any
+        self, statement: str | exp.Expr, parameters: Any = None, /, **tables: Any
     ) -> Selected:
         """A SELECT, run in the engine, over queries, their fact rows, and Arrow tables."""
         from olapkit.api.select import Selected
 
         return Selected(self, statement, parameters, tables)
 
-    def sql(self, statement: str, parameters: Any = None) -> Any:
+    def sql(self, statement: str, parameters: Any = None) -> Statement:
         """A SELECT in which cubes are tables, levels are columns, and measures aggregate."""
         from olapkit.api.statements import run
 
@@ -137,8 +139,10 @@ class Warehouse:
     def _build(self, schema: Schema, base: Path, **options: Any) -> Self:
         from olapkit import loading
         from olapkit.api.publishing import publish
+        from olapkit.api.saved_levels import with_saved_levels
 
         with self._database.transaction(create=True) as draft:
+            schema = with_saved_levels(draft, schema)
             change = loading.build(draft, schema, base, **options)
             publish(draft, schema, change, self._folder, self.usage)
         return self
@@ -179,6 +183,32 @@ class Warehouse:
         from olapkit.api.description import Description
 
         return Description(self.state(), cube)
+
+    def save(self, name: str, rows: Any, *, replace: bool = False) -> None:
+        """Keep a result or a data frame as the table `saved.NAME`, which loads leave alone."""
+        from olapkit.api.saving import save_table
+
+        save_table(self, name, rows, replace=replace)
+
+    def saved(self, name: str) -> Result:
+        """A table that `save` kept."""
+        from olapkit.api.saving import Saved
+
+        return Saved(self, name)
+
+    def save_level(
+        self, name: str, of: str | Sequence[str], pairs: Any, *, replace: bool = False
+    ) -> str:
+        """Add a level from `pairs` of a member of `of` and its label. Returns its full name."""
+        from olapkit.api.saved_levels import save_level
+
+        return save_level(self, name, of, pairs, replace=replace)
+
+    def drop_saved(self, name: str) -> None:
+        """Remove a saved table, or a saved level by its full name."""
+        from olapkit.api import saved_levels, saving
+
+        (saved_levels.drop_level if "." in name else saving.drop_table)(self, name)
 
     def mart(self, path: str | Path, cubes: Sequence[str] = (), **choices: Any) -> None:
         """Write a warehouse of its own with just these cubes, `columns`, `slices` and `where`."""

@@ -12,8 +12,8 @@ import click
 from olapkit.errors import OlapError
 
 COMMANDS = (
-    "demo", "init", "build", "load", "describe", "query", "drill-through", "materialize",
-    "iceberg", "verify", "mart", "export", "report", "mine", "serve",
+    "demo", "init", "build", "load", "describe", "query", "drill-through", "sql", "materialize",
+    "iceberg", "verify", "mart", "export", "report", "mine", "shell", "serve",
 )  # fmt: skip
 
 

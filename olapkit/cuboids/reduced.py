@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from olapkit.planning.filters import is_integer
+from olapkit.kernels import vectors
 
 Array = NDArray[Any]
 
@@ -35,25 +36,16 @@ class Vector(NamedTuple):
 
     def to_arrow(self, sql_type: str) -> pa.Array:
         """The values in the type that the engine gives them."""
-        data = self.data
-        if sql_type.startswith("DECIMAL") and data.dtype == np.int64:
-            precision, scale = map(int, sql_type[8:-1].split(","))
-            kind = pa.decimal128(precision, scale)
-            if scale != self.scale or (precision < 19 and magnitude(data) >= 10**precision):
-                raise NeedsSql
-            data = np.empty((len(data), 2), np.int64)
-            data[:, 0], data[:, 1] = self.data, self.data >> 63
-        elif (sql_type, data.dtype) in _PLAIN and not self.scale:
-            kind = _PLAIN[sql_type, data.dtype]
-            data = np.packbits(data, bitorder="little") if sql_type == "BOOLEAN" else data
-        else:
+        data, valid, scale = self
+        kind, dtype, own_scale, limit = _layout(sql_type)
+        if data.dtype != dtype or scale != own_scale or (limit and magnitude(data) >= limit):
             raise NeedsSql
-        valid = (
-            None if self.valid is None else pa.py_buffer(np.packbits(self.valid, bitorder="little"))
-        )
-        return pa.Array.from_buffers(
-            kind, len(self.data), [valid, pa.py_buffer(np.ascontiguousarray(data))]
-        )
+        if sql_type[:3] == "DEC":
+            vectors.widen(self.data, data := np.empty(2 * len(data), np.int64))
+        elif sql_type == "BOOLEAN":
+            data = np.packbits(data, bitorder="little")
+        mask = None if valid is None else pa.py_buffer(np.packbits(valid, bitorder="little"))
+        return pa.Array.from_buffers(kind, len(self.data), [mask, pa.py_buffer(data)])
 
     @classmethod
     def from_arrow(cls, values: pa.Array) -> Vector:
@@ -79,12 +71,17 @@ class Vector(NamedTuple):
         return cls(data if valid is None else np.where(valid, data, 0), valid, scale)
 
 
-_PLAIN = {
-    ("BIGINT", np.dtype(np.int64)): pa.int64(),
-    ("HUGEINT", np.dtype(np.int64)): pa.int64(),
-    ("DOUBLE", np.dtype(np.float64)): pa.float64(),
-    ("BOOLEAN", np.dtype(bool)): pa.bool_(),
-}
+@cache
+def _layout(sql_type: str) -> tuple[pa.DataType, np.dtype[Any], int, int]:
+    """A SQL type in Arrow, the dtype and scale of its vectors, and a bound if they can pass it."""
+    if sql_type.startswith("DECIMAL"):
+        precision, scale = map(int, sql_type[8:-1].split(","))
+        bound = 10**precision if precision < 19 else 0
+        return pa.decimal128(precision, scale), np.dtype(np.int64), scale, bound
+    names = {"BIGINT": "int64", "HUGEINT": "int64", "DOUBLE": "float64", "BOOLEAN": "bool"}
+    if sql_type not in names:
+        raise NeedsSql
+    return pa.type_for_alias(names[sql_type]), np.dtype(names[sql_type]), 0, 0
 
 
 class Reduced(NamedTuple):
@@ -109,7 +106,3 @@ def as_indices(rows: Array) -> pa.Array:
 
 def magnitude(data: Array) -> float:
     return float(max(-float(data.min()), data.max())) if len(data) else 0.0
-
-
-def is_number(sql_type: str) -> bool:
-    return sql_type == "DOUBLE" or sql_type.startswith("DECIMAL") or is_integer(sql_type)

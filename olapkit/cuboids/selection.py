@@ -25,7 +25,8 @@ FACT_COST = 4
 QUERY_COST = 10_000
 """Any query takes as long as reading so many cells, on facts that are many times more."""
 
-_MOST_QUERIES = 3000
+_MOST_QUERIES = 6000
+_READABLE = 150
 _DISTINCT_SHARE = 0.1
 
 
@@ -43,7 +44,10 @@ class Choice(NamedTuple):
 
 
 def default_workload(lattice: Lattice, has_distinct: bool) -> dict[Shape, float]:
-    """Queries of one, two and three levels, each size as likely as the others."""
+    """Queries of one, two and three levels, each size as likely as the others.
+
+    A level with more members than anyone reads through is asked for that much less.
+    """
     levels, seeded = range(len(lattice.covers)), random.Random(0)
     workload: dict[Shape, float] = defaultdict(float)
     for size in range(4):
@@ -51,8 +55,12 @@ def default_workload(lattice: Lattice, has_distinct: bool) -> dict[Shape, float]
             queries = list(combinations(levels, size))
         else:
             queries = [tuple(seeded.sample(levels, size)) for _ in range(_MOST_QUERIES)]
-        for query in queries:
-            weight = (0.33 if size else 0.01) / len(queries)
+        readable = {
+            q: math.prod(min(_READABLE / lattice.members[each], 1) for each in q) for q in queries
+        }
+        sum_readable = sum(readable.values())
+        for query in readable:
+            weight = 0.33 * readable[query] / sum_readable if size else 0.01
             workload[Shape(lattice.reduce(query))] += weight
             if has_distinct and size < 3:
                 workload[Shape(lattice.reduce(query), True)] += weight * _DISTINCT_SHARE

@@ -7,12 +7,13 @@ import os
 from collections import Counter
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from olapkit.errors import OlapError
 from olapkit.planning.bound import BoundLevel
 from olapkit.planning.names import Cube
 from olapkit.planning.plan import Scan
+from olapkit.planning.request import Named
 
 MAX_SHAPES = 500
 
@@ -30,28 +31,38 @@ class UsageLog:
 
     def __init__(self, path: Path | None) -> None:
         self.path = path
-        self._counts: Counter[str] = Counter()
+        self._counts: dict[tuple[Any, ...], int] = {}
 
-    def record(self, cube: Cube, scan: Scan, measures: tuple[str, ...]) -> None:
-        """Note a scan, made for a query that named these declared measures."""
-        if self.path is None:
-            return
-        distinct = any(part.kind == "distinct" for part in scan.parts)
+    def record(self, cube: Cube, scan: Scan, measures: tuple[Named, ...]) -> None:
+        """Note a scan, made for a query of these measures."""
 
-        def shape() -> str:
-            fields = {f.sql: f for each in (*scan.groups_by, *scan.conditions) for f in each.fields}
-            levels = sorted({cube.name_of(field) for field in fields.values()})
-            return json.dumps([cube.name, levels, sorted(measures), distinct])
+        def levels() -> list[str]:
+            values = (*scan.groups_by, *scan.conditions)
+            return [cube.name_of(field) for each in values for field in each.fields]
 
-        self._counts[
-            cube.model.remember(("use", cube.name, scan.needs, measures, distinct), shape)
-        ] += 1
-        if len(self._counts) > MAX_SHAPES:
-            self.flush()
+        if self.path:
+            distinct = any(part.kind == "distinct" for part in scan.parts)
+            self.count(
+                cube,
+                cube.model.remember(("use", cube.name, scan.needs), levels),
+                measures,
+                distinct,
+            )
+
+    def count(
+        self, cube: Cube, levels: list[str], measures: tuple[Named, ...], distinct: bool
+    ) -> None:
+        """Note a query. A measure that it defines could hold a member, so only others are kept."""
+        if self.path:
+            names = frozenset([sql for _, sql in measures if sql in cube.fact.measures])
+            shape = cube.name, frozenset(levels), names, distinct
+            self._counts[shape] = self._counts.get(shape, 0) + 1
+            if len(self._counts) > MAX_SHAPES:
+                self.flush()
 
     def flush(self) -> None:
         """Write the counts. The log is only a hint, so a folder that is read-only loses it."""
-        counts, self._counts = self._counts, Counter()
+        counts, self._counts = self._unsaved(), {}
         if self.path is None or not counts:
             return
         # Among shapes that are as common, the newer ones come first, and so stay.
@@ -64,13 +75,17 @@ class UsageLog:
     def uses(self, cube: Cube) -> list[Use]:
         """The logged queries that `cube` could still be asked."""
         found = []
-        for shape, count in (self._counts + self._read()).items():
+        for shape, count in (self._unsaved() + self._read()).items():
             with suppress(OlapError, ValueError, TypeError):
                 fact, names, _, distinct = json.loads(shape)
                 levels = tuple(cube.level(name) for name in names) if fact == cube.name else None
                 if levels and not any(e.table in cube.many or cube.lacks(e.label) for e in levels):
                     found.append(Use(levels, distinct, count))
         return found
+
+    def _unsaved(self) -> Counter[str]:
+        counts = self._counts.copy().items()
+        return Counter({json.dumps(shape, default=sorted): count for shape, count in counts})
 
     def _read(self) -> Counter[str]:
         with suppress(OSError, ValueError):

@@ -10,9 +10,25 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from olapkit.kernels.native import kernel
+from olapkit.kernels.native import inlined, kernel, lowest_bit
 
 Array = NDArray[Any]
+
+
+@kernel
+def group_members(shares: Array, numbers: Array, stride: int) -> None:
+    """Add to the share of each member that is still kept its group's number, times `stride`."""
+    for member in range(len(shares)):
+        if shares[member] >= 0:
+            shares[member] += numbers[member] * stride
+
+
+@kernel
+def filter_members(shares: Array, numbers: Array, kept: Array) -> None:
+    """Drop each member whose group is not `kept`."""
+    for member in range(len(shares)):
+        if not kept[numbers[member]]:
+            shares[member] = -1
 
 
 @kernel
@@ -37,17 +53,57 @@ def narrow(cells: Array, groups: Array, count: int, codes: Array, shares: Array)
 
 
 @kernel
-def expand(cells: Array, groups: Array, count: int, members: Array, shares: Array) -> int:
-    """Apply the next axis of a dense array, visiting only the kept `members`."""
-    size, kept = len(shares), len(members)
+def expand(cells: Array, groups: Array, count: int, shares: Array) -> int:
+    """Apply the next axis of a dense array, visiting only the places of kept members."""
+    size, kept = len(shares), 0
+    for member in range(size):
+        kept += shares[member] >= 0
     for at in range(count - 1, -1, -1):  # backwards, so that the list can grow in place
-        cell, group = cells[at] * size, groups[at]
-        start = np.uint64(at * kept)
-        for offset in range(kept):
-            member = members[offset]
-            cells[start + np.uint64(offset)] = cell + member
-            groups[start + np.uint64(offset)] = group + shares[member]
+        cell, group, place = cells[at] * size, groups[at], np.uint64(at * kept)
+        for member in range(size):
+            if shares[member] >= 0:
+                cells[place], groups[place] = cell + member, group + shares[member]
+                place += np.uint64(1)
     return count * kept
+
+
+@kernel
+def drop_empty(cells: Array, groups: Array, count: int, facts: Array) -> int:
+    """Drop the places of a dense array that have no facts. Returns how many are left."""
+    kept = np.uint64(0)
+    for at in range(count):
+        cells[kept], groups[kept] = cells[at], groups[at]
+        kept += np.uint64(facts[cells[at]] > 0)
+    return np.int64(kept)  # type: ignore[return-value]
+
+
+@kernel
+def renumber(groups: Array, count: int, seen: Array, found: Array) -> int:
+    """Number the groups that have cells from 0, in order, and list their old numbers in `found`.
+
+    `seen` is zeros: a bit for each old number in its first row, and running counts in its second.
+    """
+    bits, before = seen[0], seen[1]
+    for at in range(count):
+        bits[groups[at] >> 6] |= 1 << (groups[at] & 63)
+    total = 0
+    for word in range(len(bits)):
+        before[word], rest = total, bits[word]
+        while rest:
+            found[total] = word * 64 + lowest_bit(rest)
+            rest &= rest - 1
+            total += 1
+    for at in range(count):
+        word = groups[at] >> 6
+        groups[at] = before[word] + _ones(bits[word] & ((1 << (groups[at] & 63)) - 1))
+    return total
+
+
+@kernel
+def digits(found: Array, stride: int, size: int, numbers: Array) -> None:
+    """Take one level's numbers out of the groups'."""
+    for at in range(len(numbers)):
+        numbers[at] = found[at] // np.uint32(stride) % np.uint32(size)
 
 
 @kernel
@@ -96,9 +152,14 @@ def count_bits(cells: Array, groups: Array, bitmaps: Array, union: Array, totals
         if at + 1 == len(cells) or groups[at + 1] != groups[at]:
             total = 0
             for word in range(len(union)):
-                bits = union[word]
+                total += _ones(union[word])
                 union[word] = 0
-                bits -= bits >> 1 & 0x5555555555555555
-                bits = (bits & 0x3333333333333333) + (bits >> 2 & 0x3333333333333333)
-                total += (bits + (bits >> 4) & 0x0F0F0F0F0F0F0F0F) * 0x0101010101010101 >> 56
             totals[groups[at]] = total
+
+
+@inlined
+def _ones(bits: int) -> int:
+    """How many bits are set. The compiler knows this form, and makes one instruction of it."""
+    bits -= bits >> 1 & 0x5555555555555555
+    bits = (bits & 0x3333333333333333) + (bits >> 2 & 0x3333333333333333)
+    return (bits + (bits >> 4) & 0x0F0F0F0F0F0F0F0F) * 0x0101010101010101 >> 56

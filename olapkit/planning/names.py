@@ -148,8 +148,9 @@ class Cube:
 
     def resolve(self, parts: Sequence[str], *, columns_first: bool = False) -> BoundLevel:
         """What a name of one to three parts means."""
-        own = len(parts) == 1 or (len(parts) == 2 and parts[0].lower() == self.name.lower())
-        if columns_first and own and (column := self._column(self.name, parts[-1], None)):
+        qualifier = parts[0] if len(parts) > 1 else None
+        own = len(parts) < 3 and (qualifier or self.name).lower() == self.name.lower()
+        if columns_first and own and (column := self._column(self.name, parts[-1], qualifier)):
             return column
         return self._resolve(parts)
 

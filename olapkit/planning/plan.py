@@ -198,6 +198,7 @@ class Plan:
     nested: bool = False
     notes: tuple[str, ...] = ()
     is_volatile: bool = False
+    top_within: tuple[str, ...] | None = None
 
     @cached_property
     def positions(self) -> list[range]:
@@ -206,18 +207,22 @@ class Plan:
 
     @cached_property
     def headings(self) -> list[tuple[str, int]]:
-        """The level columns of the result, each with its key's position."""
-        found: dict[str, int] = {}
-        for level, positions in zip((*self.rows, *self.columns), self.positions, strict=True):
-            found[level.name] = positions[level.sort is not None]
-            if level.key_name:
-                found.setdefault(level.key_name, positions[-1])
-        return list(found.items())
+        return headings((*self.rows, *self.columns))
 
     def scans(self) -> list[Scan]:
         roots: list[Node | Winners] = [layer.cells for layer in self.layers]
         roots += [layer.winners for layer in self.layers if layer.winners]
         return list(dict.fromkeys(scan for root in roots for scan in _scans(root)))
+
+
+def headings(levels: tuple[BoundLevel, ...]) -> list[tuple[str, int]]:
+    """The names of the columns that show `levels`, each with its position among their keys."""
+    found: dict[str, int] = {}
+    for level, positions in zip(levels, key_positions(levels), strict=True):
+        found.setdefault(level.name, positions[level.sort is not None])
+        if level.key_name:
+            found.setdefault(level.key_name, positions[-1])
+    return list(found.items())
 
 
 def key_positions(levels: tuple[BoundLevel, ...]) -> list[range]:

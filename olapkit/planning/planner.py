@@ -106,6 +106,7 @@ class _Planner:
             nested=request.totals,
             notes=tuple(self.question.notes),
             is_volatile=self._is_volatile(),
+            top_within=tuple(each.name for each in self._before()) if winners else None,
         )
 
     @property

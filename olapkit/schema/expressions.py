@@ -88,7 +88,7 @@ def parse(text: str) -> exp.Expr:
     if len(trees) != 1 or trees[0] is None:
         raise OlapError("bad-expression", f"'{text}' is not one expression.", "write just one.")
     _check(trees[0], text)
-    return _guard_division(trees[0])
+    return guard_division(trees[0])
 
 
 def to_sql(tree: exp.Expr) -> str:
@@ -146,7 +146,7 @@ def _check(tree: exp.Expr, text: str) -> None:
         pending += [(child, depth + 1) for child in node.iter_expressions()]
 
 
-def _guard_division(tree: exp.Expr) -> exp.Expr:
+def guard_division(tree: exp.Expr) -> exp.Expr:
     for node in list(tree.find_all(exp.Div, exp.IntDiv, exp.Mod)):
         divisor = node.expression
         if not (isinstance(divisor, exp.Literal) and divisor.name.strip("0.").isdecimal()):

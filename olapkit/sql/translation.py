@@ -10,30 +10,18 @@ from sqlglot import exp
 from olapkit.layout import tables as layout
 from olapkit.planning.names import Model
 from olapkit.planning.request import Request
-from olapkit.schema.expressions import _guard_division
+from olapkit.schema.expressions import guard_division
 from olapkit.schema.statements import is_step, tables_read
 from olapkit.sql.lineage import Lineage, Origin
 from olapkit.sql.names import unclear
 from olapkit.sql.selects import CubeSelect
 from olapkit.sql.subqueries import Fetch, replace_by_values
-from olapkit.sql.tables import WIDE, Table, find_table, tables
+from olapkit.sql.tables import SAVED, WIDE, Table, find_table, tables
 
-_CLAUSES = frozenset(
-    [
-        "with_",
-        "expressions",
-        "distinct",
-        "from_",
-        "where",
-        "group",
-        "having",
-        "windows",
-        "qualify",
-        "order",
-        "limit",
-        "offset",
-    ]
-)
+_CLAUSES = {
+    "with_", "expressions", "distinct", "from_", "where", "group", "having", "windows", "qualify",
+    "order", "limit", "offset",
+}  # fmt: skip
 
 
 class Picked(NamedTuple):
@@ -54,7 +42,8 @@ class Composed(NamedTuple):
 
 def translate(model: Model, tree: exp.Expr, fetch: Fetch) -> Picked | Composed:
     """Translate a statement, which is left as it is. `fetch` runs the subqueries of filters."""
-    tables_read(tree, tables(model))
+    tree, saved = _with_saved_names(tree)
+    tables_read(tree, [*tables(model), *saved])
     found = list(_cube_selects(model, tree))
     if any((where := s.args.get("where")) and where.find(exp.Query) for s, _ in found):
         tree = tree.copy()
@@ -67,6 +56,27 @@ def translate(model: Model, tree: exp.Expr, fetch: Fetch) -> Picked | Composed:
         if request := whole.whole():
             return Picked(whole, request)
     return _compose(model, tree.copy())
+
+
+def _with_saved_names(tree: exp.Expr) -> tuple[exp.Expr, list[str]]:
+    """Make `saved.NAME` one name, like any other table's. Also lists those names."""
+
+    def is_saved(node: exp.Table) -> bool:
+        in_schema = node.db.lower() == SAVED and not node.catalog
+        return isinstance(node.this, exp.Identifier) and in_schema
+
+    if any(map(is_saved, tree.find_all(exp.Table))):
+        tree = tree.copy()
+        for node in filter(is_saved, list(tree.find_all(exp.Table))):
+            _rename(node, f"{SAVED}.{node.name}")
+    names = (node.name for node in tree.find_all(exp.Table))
+    return tree, [name for name in names if name.startswith(f"{SAVED}.")]
+
+
+def _rename(table: exp.Table, name: str) -> None:
+    table.set("alias", table.args.get("alias") or exp.TableAlias(this=table.this.copy()))
+    table.set("this", layout.name(name))
+    table.set("db", None)
 
 
 def _cube_selects(model: Model, node: exp.Expr) -> Iterator[tuple[exp.Select, str]]:
@@ -83,8 +93,15 @@ def _cube_selects(model: Model, node: exp.Expr) -> Iterator[tuple[exp.Select, st
 
 
 def _stored(model: Model, node: exp.Expr) -> Table | None:
-    is_name = isinstance(node, exp.Table) and isinstance(node.this, exp.Identifier)
-    return find_table(model, node.name) if is_name and not is_step(node) else None  # type: ignore[arg-type]
+    if (
+        not isinstance(node, exp.Table)
+        or not isinstance(node.this, exp.Identifier)
+        or is_step(node)
+    ):
+        return None
+    if node.name.startswith(f"{SAVED}."):
+        return Table(node.name.partition(".")[2], SAVED, None)
+    return find_table(model, node.name)
 
 
 def _cube_of(model: Model, node: exp.Expr) -> str | None:
@@ -115,8 +132,7 @@ def _compose(model: Model, tree: exp.Expr) -> Composed:
     spelling = _Spelling(tree, [select for select, _ in found])
     for node in list(tree.find_all(exp.Table)):
         if (table := _stored(model, node)) and table.kind != "cube":
-            node.set("alias", node.args.get("alias") or exp.TableAlias(this=node.this.copy()))
-            node.meta["input"] = f"_table_{table.name}"
+            node.meta["input"] = f"_{table.kind}_{table.name.lower()}"
             inputs[node.meta["input"]] = table
     for select, cube in found:
         name = f"_cells{len(inputs)}"
@@ -131,12 +147,12 @@ def _compose(model: Model, tree: exp.Expr) -> Composed:
         source = inputs.get(each.meta.get("input", ""))
         if isinstance(source, CubeSelect):
             selects[id(each)] = source
-        elif source:
-            each.set("this", layout.name(each.meta["input"]))
+        elif source and isinstance(each, exp.Table):
+            _rename(each, each.meta["input"])
     spelling.respell(tree)
     lineage = Lineage(selects)
     lineage.refuse_wrong_sums(tree)
-    return Composed(_guard_division(tree), inputs, lineage.outputs(tree), selects.get(id(tree)))
+    return Composed(guard_division(tree), inputs, lineage.outputs(tree), selects.get(id(tree)))
 
 
 class _Spelling:

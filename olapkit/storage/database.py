@@ -13,9 +13,10 @@ import shutil
 import threading
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from weakref import WeakKeyDictionary
 
 import duckdb
 
@@ -40,6 +41,8 @@ class Snapshot:
         self.catalog, self.version = catalog, version
         self._engine = connection
         self._local = threading.local()
+        self._lent: WeakKeyDictionary[Connection, int] = WeakKeyDictionary()
+        self._lending = threading.Lock()
 
     @property
     def connection(self) -> Connection:
@@ -51,7 +54,18 @@ class Snapshot:
 
     def cursor(self) -> Connection:
         """A new connection, for a result that streams while other queries run."""
-        return engine.cursor(self._engine)
+        connection = engine.cursor(self._engine)
+        with self._lending:
+            self._lent[connection] = threading.get_ident()
+        return connection
+
+    def interrupt(self, thread: int) -> None:
+        """Stop whatever runs on the connections that `thread` has taken."""
+        with self._lending:
+            taken = [each for each, owner in self._lent.items() if owner == thread]
+        for connection in taken:
+            with suppress(duckdb.ConnectionException):  # closed meanwhile
+                connection.interrupt()
 
 
 @dataclass(slots=True)

@@ -10,6 +10,7 @@ import numpy as np
 from sqlglot import exp
 
 from olapkit.cuboids.reduced import LARGEST, Array, NeedsSql, Vector, magnitude
+from olapkit.kernels import vectors
 
 _FIXED_POINT = re.compile(r"(\d{1,9})(?:\.(\d{1,6}))?")
 _COMPARISONS: dict[type[exp.Expr], Callable[[Array, Array], Array]] = {
@@ -32,6 +33,8 @@ def evaluate(tree: exp.Expr, operands: Sequence[Vector], length: int) -> Vector:
         ):
             digits = number[2] or ""
             return Vector(np.full(length, int(number[1] + digits)), None, len(digits))
+        if kind is exp.Div:
+            return _divide(value(_plain(node.this)), value(_plain(node.expression)))
         if kind is exp.Boolean:
             return Vector(np.full(length, node.this))
         if kind is exp.Paren:
@@ -120,16 +123,20 @@ def _multiply(left: Vector, right: Vector) -> Vector:
 
 
 def _divide(left: Vector, right: Vector) -> Vector:
-    """Every divisor is a constant or NULL in place of 0, so 0 only stands where it is not valid."""
-    top, bottom = _floats(left).data, _floats(right).data
-    if right.valid is not None:
-        bottom = np.where(right.valid, bottom, 1)
-    return Vector(_checked(top / bottom), _both(left.valid, right.valid))
+    """The quotient, or NULL where the divisor is 0."""
+    data, valid = np.empty(len(left.data)), _both(left.valid, right.valid)
+    size = vectors.divide(left.data, 10.0**left.scale, right.data, 10.0**right.scale, data)
+    if abs(size) >= 1e150 or left.data.dtype == bool or right.data.dtype == bool:
+        raise NeedsSql
+    return Vector(data, valid if size > 0 else _both(valid, right.data != 0))
 
 
-def _null_if(left: Vector, right: Vector) -> Vector:
-    differs = ~is_true(_compare(exp.EQ, left, right))
-    return left if differs.all() else left._replace(valid=_both(left.valid, differs))
+def _plain(node: exp.Expr) -> exp.Expr:
+    """An operand of a division, less the cast to a float and the guard against 0, which it does."""
+    if type(node) is exp.Cast and node.args["to"].this == exp.DataType.Type.DOUBLE:
+        return node.this  # type: ignore[no-any-return]
+    is_guard = type(node) is exp.Nullif and node.arg_key == "expression"
+    return node.this if is_guard and node.expression.this == "0" else node
 
 
 def _compare(kind: type[exp.Expr], left: Vector, right: Vector) -> Vector:
@@ -162,8 +169,6 @@ _BINARY: dict[type[exp.Expr], Callable[[Vector, Vector], Vector]] = {
     exp.Add: _add,
     exp.Sub: lambda left, right: _add(left, right, -1),
     exp.Mul: _multiply,
-    exp.Div: _divide,
-    exp.Nullif: _null_if,
     exp.And: _and,
     exp.Or: _or,
 }

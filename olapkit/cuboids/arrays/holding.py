@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -13,10 +14,10 @@ from sqlglot import exp
 
 from olapkit.cuboids import coding
 from olapkit.cuboids.arrays import molap
-from olapkit.cuboids.arrays.molap import Cells, Column, Merge
+from olapkit.cuboids.arrays.molap import Cells, Column
 from olapkit.cuboids.design import Design
-from olapkit.cuboids.reduced import LARGEST, Array, NeedsSql, Vector, magnitude
-from olapkit.cuboids.store import Store
+from olapkit.cuboids.reduced import LARGEST, Array, NeedsSql, Vector, as_indices, magnitude
+from olapkit.cuboids.store import Cuboid, Store
 from olapkit.kernels import slicing
 from olapkit.kernels.native import cores
 from olapkit.layout import tables as layout
@@ -32,17 +33,29 @@ _DENSE = 0.5
 """A cuboid with facts in this share of its places is held dense."""
 
 
-class HeldCuboid(NamedTuple):
-    """The `columns` are those parts, by key, that arrays can merge exactly."""
-
-    cells: Cells
-    columns: Mapping[str, Column]
+_ZERO = np.int64(0)
+TALLY = Column(slicing.tally, np.zeros(0, np.int32), _ZERO)
 
 
-def read_cuboid(connection: Connection, store: Store, number: int) -> HeldCuboid:
-    cuboid = store.cuboids[number]
-    select = f"SELECT * FROM {store.table_sql('cells')} WHERE cuboid = {number}"
+def read_cuboids(connection: Connection, store: Store, numbers: Sequence[int]) -> dict[int, Cells]:
+    """Cuboids with those of their parts that arrays can merge exactly."""
+    has_bitmaps = any(store.cuboids[number].has_bitmaps for number in numbers)
+    names = [name for key, name in store.columns.items() if has_bitmaps or key not in store.bitmaps]
+    listed = ", ".join(["cuboid", *(f"a{at}" for at in range(store.slots)), *names])
+    select = f"SELECT {listed} FROM {store.table_sql('cells')} WHERE cuboid IN {tuple(numbers)}"
     table = connection.sql(select).to_arrow_table()
+    owners = np.asarray(table["cuboid"])
+    if (np.diff(owners) != 0).sum() >= len(numbers):  # loads have added cells, so gather them
+        order = owners.argsort(kind="stable")
+        table, owners = table.take(as_indices(order)), owners[order]
+    starts = np.flatnonzero(np.diff(owners, prepend=-1, append=-1)).tolist()
+    tables = {
+        int(owners[first]): table.slice(first, stop - first) for first, stop in pairwise(starts)
+    }
+    return {n: _cuboid(store, store.cuboids[n], tables.get(n, table.slice(0, 0))) for n in numbers}
+
+
+def _cuboid(store: Store, cuboid: Cuboid, table: pa.Table) -> Cells:
     sizes = {axis: store.axes[axis].size for axis in cuboid.axes}
     codes = {
         axis: _codes(np.asarray(table[f"a{at}"]), size)
@@ -50,21 +63,17 @@ def read_cuboid(connection: Connection, store: Store, number: int) -> HeldCuboid
     }
     columns: dict[str, Column] = {}
     for key, name in store.columns.items():
-        kind, values = key.partition("(")[0], table[name].combine_chunks()
+        kind = key.partition("(")[0]
         if kind == "distinct" and cuboid.has_bitmaps:
-            columns[key] = Column(Merge(molap.unite, _bitmaps(values, store.bitmaps[key].bits)))
+            columns[key] = Column(
+                molap.unite, _bitmaps(table[name], store.bitmaps[key].bits), _ZERO
+            )
         elif kind in _KERNELS:
             with suppress(NeedsSql):
-                columns[key] = _column(kind, Vector.from_arrow(values))
-    cells = Cells(table.num_rows, codes, None, columns[store.parts[0]].merge)
-    places = math.prod(sizes.values())
-    if not sizes or cuboid.has_bitmaps or cells.length < _DENSE * places or not places:
-        return HeldCuboid(cells, columns)
-    for key, column in columns.items():
-        valid = [] if column.valid is None else [Merge(slicing.add, column.valid)]
-        merge, *counts = molap.densified(cells, sizes, [column.merge, *valid])
-        columns[key] = Column(merge, counts[0].values if counts else None, column.scale)
-    return HeldCuboid(Cells(places, {}, sizes, columns[store.parts[0]].merge), columns)
+                columns[key] = _column(kind, Vector.from_arrow(table[name].combine_chunks()))
+    cells = Cells(table.num_rows, codes, None, columns, columns[store.parts[0]])
+    is_dense = sizes and 0 < _DENSE * math.prod(sizes.values()) <= cells.length
+    return molap.densified(cells, sizes) if is_dense and not cuboid.has_bitmaps else cells
 
 
 def _codes(codes: Array, size: int) -> Array:
@@ -80,16 +89,20 @@ def _column(kind: str, vector: Vector) -> Column:
         reach = float(np.abs(data.astype(np.float64)).sum())
     if not reach < (1e140 if is_float else LARGEST):
         raise NeedsSql
-    start = {"min": 1, "max": -1}.get(kind, 0) * (1e300 if is_float else 2**62)
-    if start and valid is not None:
-        data = np.where(valid, data.astype(np.float64 if is_float else np.int64), start)
+    sign = {"min": 1, "max": -1}.get(kind, 0)
+    start = np.float64(sign * 1e300) if is_float else np.int64(sign * 2**62)
+    if sign and valid is not None:
+        data = np.where(valid, data, start)
     elif not is_float:
         data = data.astype(np.int32 if magnitude(data) < 2**31 else np.int64)
-    counted = None if valid is None else valid.view(np.uint8).copy()
-    return Column(Merge(_KERNELS[kind], np.array(data), start), counted, vector.scale)
+    return Column(_KERNELS[kind], np.array(data), start, _counting(valid), vector.scale)
 
 
-def _bitmaps(values: pa.Array, bits: int) -> Array:
+def _counting(valid: Array | None) -> Column | None:
+    return None if valid is None else Column(slicing.add, valid.astype(np.uint8), _ZERO)
+
+
+def _bitmaps(values: pa.ChunkedArray, bits: int) -> Array:
     """The engine's bit strings, which begin with a byte that counts their padding, as words."""
     rows = np.zeros((len(values), bits // 8), np.uint8)
     for at, bitmap in enumerate(values):
@@ -113,15 +126,16 @@ class FactOrder(NamedTuple):
 def read_order(connection: Connection, design: Design, distinct: Part | None) -> FactOrder:
     ids, vector = _read(connection, design, [], [distinct] if distinct else [])
     first, count = int(ids.min()), len(ids)
-    if ids.max() - first > 4 * count:
+    if ids.max() - first > min(4 * count, 2**31):
         raise NeedsSql
     values = np.zeros(count, np.int32)
     if distinct:
         values = (vector.data + (1 if vector.valid is None else vector.valid)).astype(np.int32)
-    order = np.sort(values.astype(np.int64) << 32 | np.arange(count)) & 0xFFFFFFFF
+    # Ties go by id, as the engine gives rows in any order and every reading must agree.
+    ordered = np.sort(values.astype(np.int64) << 32 | ids - first)
     places = np.zeros(ids.max() - first + 1, np.uint32)
-    places[ids[order] - first] = np.arange(count, dtype=np.uint32)
-    values = values[order]
+    places[ordered & 0xFFFFFFFF] = np.arange(count, dtype=np.uint32)
+    values = (ordered >> 32).astype(np.int32)
     cuts = [count * at // cores() for at in range(cores())]
     if distinct:  # one value must not be split between two threads
         cuts = values.searchsorted(values[cuts]).tolist()
@@ -138,10 +152,7 @@ def read_part(connection: Connection, design: Design, order: FactOrder, part: Pa
     valid = None if vector.valid is None else _placed(order, ids, vector.valid)
     if part.kind != "count":
         return _column(part.kind, Vector(_placed(order, ids, vector.data), valid, vector.scale))
-    return Column(TALLY if valid is None else Merge(slicing.add, valid.view(np.uint8)))
-
-
-TALLY = Merge(slicing.tally, np.zeros(0, np.int32))
+    return _counting(valid) or TALLY
 
 
 def _read(

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import date
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from sqlglot import exp
 
 from olapkit.cuboids import coding
-from olapkit.cuboids.reduced import Array, as_indices
+from olapkit.cuboids.arrays.finishing import numbered
+from olapkit.cuboids.reduced import Array, NeedsSql, as_indices
 from olapkit.cuboids.store import Store
+from olapkit.kernels import vectors
 from olapkit.layout.tables import column
 from olapkit.planning.bound import Condition, Cut, Expression
 from olapkit.planning.names import Model
@@ -21,68 +24,107 @@ from olapkit.storage.database import Snapshot
 
 # Python's equality is SQL's for these. The engine is asked about any other.
 _PLAIN = {"string": str, "int64": int, "int32": int, "date32[day]": date, "bool": bool}
+_TEXT = pa.string()
 
 
-class Groups(NamedTuple):
-    """Each member's group, numbered in sorted order, and the `keys` of the `size` groups."""
+class Labels:
+    """One column of some groups. Picking rows by hand spares Arrow's `take` most of its time."""
 
-    numbers: Array
-    keys: list[pa.Array]
-    size: int
+    def __init__(self, values: pa.Array) -> None:
+        self.values, self.type, self._longest = values, values.type, 0
+        self._ends = self._data = None
+        if values.null_count or values.offset or not len(values):
+            return
+        buffers = values.buffers()
+        if self.type == _TEXT:
+            self._ends = np.frombuffer(buffers[1], np.int32, len(values) + 1)
+            self._data = np.frombuffer(buffers[2] or b"", np.uint8)
+            self._longest = int(np.diff(self._ends).max())
+        elif self.type == pa.int64():
+            self._data = np.asarray(values)
+
+    def pick(self, rows: Array) -> pa.Array:
+        count = len(rows)
+        if self._data is None or count * self._longest > 2**26:
+            return self.values.take(as_indices(rows))
+        if self._ends is None:
+            return pa.Array.from_buffers(self.type, count, [None, pa.py_buffer(self._data[rows])])
+        ends, text = np.empty(count + 1, np.int32), np.empty(count * self._longest, np.uint8)
+        vectors.pick_texts(self._ends, self._data, rows, ends, text)
+        return pa.Array.from_buffers(_TEXT, count, [None, pa.py_buffer(ends), pa.py_buffer(text)])
+
+
+class Groups:
+    """An axis's members grouped by some columns: each member's group, numbered in sorted order."""
+
+    def __init__(self, axis: int, columns: Sequence[pa.Array]) -> None:
+        _, first, numbers = np.unique(numbered(columns, len(columns[0])), True, True)
+        self.axis, self.numbers, self.size = axis, numbers.astype(np.int32), len(first)
+        self.labels = [Labels(each.take(as_indices(first))) for each in columns]
+
+    @cached_property
+    def _kinds(self) -> tuple[type | None, ...]:
+        return tuple(_PLAIN.get(str(each.type)) for each in self.labels)
+
+    @cached_property
+    def _index(self) -> dict[tuple[Any, ...], int]:
+        columns = (each.values.to_pylist() for each in self.labels)
+        return {member: at for at, member in enumerate(zip(*columns, strict=True))}
+
+    def flags(self, members: Iterable[tuple[Any, ...]]) -> Array | None:
+        """Which groups are among `members`, or None if only the engine can compare their types."""
+        kinds, flags = self._kinds, np.zeros(self.size, np.bool_)
+        if None in kinds:
+            return None
+        for member in members:
+            for value, kind in zip(member, kinds, strict=True):
+                if type(value) is not kind and value is not None:
+                    return None
+            if (at := self._index.get(member)) is not None:
+                flags[at] = True
+        return flags
+
+
+Filter = tuple[int, Array, Array]
+"""An axis, each of its members' group, and whether each group is kept."""
 
 
 class Members:
     def __init__(self, snapshot: Snapshot, model: Model, store: Store) -> None:
         self._snapshot, self._remember, self.store = snapshot, model.remember, store
+        self._axes: dict[int, pa.Table] = {}
+
+    def axis_of(self, value: Condition, axes: Iterable[int]) -> int:
+        """The first of `axes` whose members determine `value`."""
+        for axis in axes:
+            if value.needs.issubset(self.store.axes[axis].fields) and not value.is_volatile:
+                return axis
+        raise NeedsSql
 
     def groups(self, axis: int, values: tuple[Expression, ...]) -> Groups:
-        return self._remember(("groups", self, axis, values), lambda: self._groups(axis, values))
+        def group() -> Groups:
+            return Groups(axis, [self._column(axis, each) for each in values])
 
-    def kept(self, axis: int, condition: Condition) -> Array:
-        """Whether each member meets a condition."""
+        return self._remember(("groups", self, axis, values), group)
+
+    def filter(self, axis: int, condition: Condition) -> Filter:
         if isinstance(condition, Cut):
-            index, kinds = self._index(axis, condition.columns)
-            members = condition.members
-            pairs = (pair for member in members for pair in zip(member, kinds, strict=True))
-            if index and all(value is None or type(value) is kind for value, kind in pairs):
-                groups = self.groups(axis, condition.columns)
-                chosen = np.zeros(groups.size, bool)
-                chosen[[index[each] for each in members if each in index]] = True
-                return chosen[groups.numbers]
-        test = f"coalesce({self._sql(condition)}, false)"
-        return np.asarray(self._select(axis, [test]).column(0))
+            groups = self.groups(axis, condition.columns)
+            if (flags := groups.flags(condition.members)) is not None:
+                return axis, groups.numbers, flags
+        kept = np.array(self._column(axis, condition).fill_null(False))
+        return axis, np.arange(len(kept), dtype=np.int32), kept
 
-    def _index(
-        self, axis: int, values: tuple[Expression, ...]
-    ) -> tuple[dict[Any, int], list[type | None]]:
-        def make() -> tuple[dict[Any, int], list[type | None]]:
-            keys = self.groups(axis, values).keys
-            kinds = [_PLAIN.get(str(each.type)) for each in keys]
-            columns = [each.to_pylist() for each in keys] if all(kinds) else []
-            return {member: at for at, member in enumerate(zip(*columns, strict=True))}, kinds
+    def _column(self, axis: int, value: Condition) -> pa.Array:
+        fields = self.store.fields
+        if isinstance(value, Expression) and value.sql in self.store.axes[axis].fields:
+            if axis not in self._axes:
+                self._axes[axis] = self._select(axis, "*")
+            return self._axes[axis][fields[value.sql]].combine_chunks()
+        sql = to_sql(exp.Paren(this=value.tree(lambda field: column(fields[field.sql]))))
+        return self._select(axis, sql).column(0).combine_chunks()
 
-        return self._remember(("index", self, axis, values), make)
-
-    def _groups(self, axis: int, values: Sequence[Expression]) -> Groups:
-        listed = [self._sql(each) for each in values]
-        order = ", ".join(f"{each} NULLS LAST" for each in listed)
-        number, *keys = self._select(
-            axis, [f"dense_rank() OVER (ORDER BY {order}) - 1", *listed]
-        ).columns
-        numbers = np.asarray(number).astype(np.int32)
-        first = np.unique(numbers, return_index=True)[1]
-        return Groups(
-            numbers, [each.combine_chunks().take(as_indices(first)) for each in keys], len(first)
-        )
-
-    def _sql(self, value: Condition) -> str:
-        return to_sql(
-            exp.Paren(this=value.tree(lambda field: column(self.store.fields[field.sql])))
-        )
-
-    def _select(self, axis: int, columns: Sequence[str]) -> pa.Table:
-        listed = ", ".join(f"{sql} AS c{at}" for at, sql in enumerate(columns))
+    def _select(self, axis: int, columns: str) -> pa.Table:
         members = to_sql(coding.members(self.store, axis, "members"))
-        return self._snapshot.connection.sql(
-            f"SELECT {listed} FROM {members} ORDER BY code"
-        ).to_arrow_table()
+        select = f"SELECT {columns} FROM {members} ORDER BY code"
+        return self._snapshot.connection.sql(select).to_arrow_table()

@@ -1,4 +1,4 @@
-"""A cuboid, or a fact, as arrays, and reducing it to the cells of a scan."""
+"""A cuboid, or a fact, as arrays, and reducing it to the cells of a query."""
 
 from __future__ import annotations
 
@@ -6,179 +6,188 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import groupby, pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
-from olapkit.cuboids.arrays.members import Groups, Members
-from olapkit.cuboids.reduced import Array, NeedsSql, Reduced, Vector, as_indices
+from olapkit.cuboids.arrays.members import Filter, Groups, Members
+from olapkit.cuboids.reduced import Array, NeedsSql, Reduced, Vector
 from olapkit.kernels import slicing
-from olapkit.kernels.native import cores
-from olapkit.planning.bound import Condition
 from olapkit.planning.plan import Scan
 
-MAX_GROUPS = 2_000_000
+MAX_GROUPS = 2**24
 _CHUNK = 65_536
-_POOL = ThreadPoolExecutor(cores(), "olapkit")
-
-
-class Merge(NamedTuple):
-    """How a kernel merges `values` into totals, which begin as `start`."""
-
-    kernel: Callable[..., None]
-    values: Array
-    start: float = 0
+_COMBINE: dict[Any, np.ufunc] = {slicing.least: np.minimum, slicing.greatest: np.maximum}
 
 
 class Column(NamedTuple):
-    """A part in each cell. `valid` counts the values behind it, if it can be NULL."""
+    """A part's `values` in each cell, which `kernel` merges into totals that begin as `start`.
 
-    merge: Merge
-    valid: Array | None = None
+    The type of `start` is theirs. `valid` counts the values in each cell, if some have none.
+    """
+
+    kernel: Callable[..., None]
+    values: Array
+    start: np.int64 | np.float64
+    valid: Column | None = None
     scale: int = 0
+
+    def totals(self, size: int) -> Array:
+        return np.full(size, self.start) if self.start else np.zeros(size, type(self.start))
+
+    def merged(self, cells: Array, groups: Array, count: int, size: int) -> Array:
+        totals = self.totals(size)
+        self.kernel(cells, groups, count, self.values, totals)
+        return totals
+
+    def vector(self, totals: Array, counts: Array | None) -> Vector:
+        if counts is None:
+            return Vector(totals, None, self.scale)
+        return Vector(np.where(counts > 0, totals, 0), counts > 0, self.scale)
 
 
 class Cells(NamedTuple):
-    """`length` cells with the `codes` of each axis, or dense, with the sizes of its axes in order.
+    """`length` cells with the `codes` of each axis, or `dense`, with its axes' sizes in order.
 
-    `facts` counts the facts in each. Threads may share the work at `cuts`.
+    `columns` has the parts by their keys, and `facts` is the count among them.
     """
 
     length: int
     codes: Mapping[int, Array]
     dense: Mapping[int, int] | None
-    facts: Merge
-    cuts: Sequence[int] = ()
+    columns: Mapping[str, Column]
+    facts: Column
 
 
 class Slice:
-    """What a scan does to each axis that it uses."""
+    """What a query does to each axis that it uses: its members' shares of the group number."""
 
-    def __init__(self, members: Members, axes: Sequence[int], scan: Scan) -> None:
-        def axis_of(value: Condition) -> int:
-            for axis in axes:
-                if value.needs.issubset(members.store.axes[axis].fields) and not value.is_volatile:
-                    return axis
-            raise NeedsSql  # it spans several
-
-        self.groups: list[Groups] = []
+    def __init__(self, groupings: Sequence[Groups], filters: Sequence[Filter]) -> None:
+        self.groupings, self.size = groupings, 1
+        # Filters go first, so that later axes have fewer cells to look at.
         self.shares: dict[int, Array] = {}
-        runs = [(axis, tuple(keys)) for axis, keys in groupby(scan.keys, axis_of)]
-        self.size = 1
-        for axis, keys in reversed(runs):
-            groups = members.groups(axis, keys)
+        for axis, numbers, kept in filters:
+            slicing.filter_members(self._shares(axis, len(numbers)), numbers, kept)
+        for groups in reversed(groupings):
             if self.size * groups.size > MAX_GROUPS:
                 raise NeedsSql
-            share = groups.numbers * self.size
-            self.shares[axis] = self.shares[axis] + share if axis in self.shares else share
-            self.groups.append(groups)
+            slicing.group_members(
+                self._shares(groups.axis, len(groups.numbers)), groups.numbers, self.size
+            )
             self.size *= groups.size
-        for condition in scan.conditions:
-            axis = axis_of(condition)
-            kept = members.kept(axis, condition)
-            # Filters go first, so that later axes have fewer cells to look at.
-            share = np.where(kept, self.shares.pop(axis, np.int32(0)), np.int32(-1))
-            self.shares = {axis: share, **self.shares}
 
-
-def reduce(cells: Cells, cut: Slice, columns: Sequence[Column]) -> Reduced:
-    """Merge the cells that a slice keeps into its groups."""
-    merges = [cells.facts]
-    for column in columns:
-        merges += [column.merge] if column.merge is not cells.facts else []
-        merges += [] if column.valid is None else [Merge(slicing.add, column.valid)]
-    if cells.cuts:
-        pieces = list(
-            _POOL.map(lambda ends: _merge(cells, cut, merges, *ends), pairwise(cells.cuts))
+    @classmethod
+    def of(cls, scan: Scan, members: Members, axes: Sequence[int]) -> Slice:
+        runs = groupby(scan.keys, lambda key: members.axis_of(key, axes))
+        groupings = [members.groups(axis, tuple(keys)) for axis, keys in runs]
+        return cls(
+            groupings, [members.filter(members.axis_of(c, axes), c) for c in scan.conditions]
         )
-        totals = [
-            _COMBINE.get(m.kernel, np.add).reduce(each)
-            for m, *each in zip(merges, *pieces, strict=True)
-        ]
-    else:
-        totals = _merge(cells, cut, merges, 0, cells.length)
-    count, rest = totals[0], iter(totals[1:])
-    found = count.nonzero()[0] if cut.groups else np.zeros(1, np.int64)
-    # Only a query without levels can have a row without facts.
-    has_facts = None if cut.groups or count[0] else np.zeros(1, bool)
+
+    def _shares(self, axis: int, size: int) -> Array:
+        if axis not in self.shares:
+            self.shares[axis] = np.zeros(size, np.int32)
+        return self.shares[axis]
+
+    def select(self, cells: Cells, first: int, count: int) -> tuple[Array, Array, int]:
+        """Of `count` cells from `first` on, list those that are kept, with their groups."""
+        listed, groups = np.empty(count, np.uint32), np.empty(count, np.uint32)
+        if cells.dense is None:
+            slicing.begin(listed, groups, first, count)
+            for axis, shares in self.shares.items():
+                count = slicing.narrow(listed, groups, count, cells.codes[axis], shares)
+            return listed, groups, count
+        slicing.begin(listed, groups, 0, count := 1)
+        for axis, size in cells.dense.items():
+            count = slicing.expand(listed, groups, count, self._shares(axis, size))
+        return listed, groups, slicing.drop_empty(listed, groups, count, cells.facts.values)
+
+    def keys(
+        self, found: Array, count: int, wanted: Sequence[Sequence[int]] | None = None
+    ) -> list[pa.Array]:
+        """The labels of the first `count` groups in `found`: all, or the `wanted` of each grouping."""
+        keys, stride, rows = [], self.size, np.empty(count, np.uint32)
+        for at, groups in enumerate(self.groupings):
+            stride //= groups.size or 1
+            slicing.digits(found, stride, groups.size, rows)
+            for own in range(len(groups.labels)) if wanted is None else wanted[at]:
+                keys.append(groups.labels[own].pick(rows))
+        return keys
+
+
+def reduce(
+    cells: Cells, cut: Slice, parts: Sequence[str], wanted: Sequence[Sequence[int]] | None = None
+) -> Reduced:
+    """Merge the cells of a cuboid that a slice keeps into its groups."""
+    listed, groups, count = cut.select(cells, 0, cells.length)
+    found, size = groups, 1
+    if cut.groupings:
+        found = np.empty(count, np.uint32)
+        size = slicing.renumber(groups, count, np.zeros((2, cut.size // 64 + 1), np.int64), found)
     values = []
-    for column in columns:
-        data = (count if column.merge is cells.facts else next(rest))[found]
-        valid = has_facts if column.valid is None else next(rest)[found] > 0
-        values.append(
-            Vector(data if valid is None else np.where(valid, data, 0), valid, column.scale)
-        )
-    keys, numbers = [], found
-    for groups in cut.groups:
-        numbers, own = (
-            np.divmod(numbers, groups.size) if groups is not cut.groups[-1] else (numbers, numbers)
-        )
-        indices = as_indices(own)
-        keys = [*(each.take(indices) for each in groups.keys), *keys]
-    return Reduced(keys, values, len(found), True)
+    for key in parts:
+        column = cells.columns[key]
+        # Only a query without levels can have a row without facts.
+        valid = column.valid or (None if count else cells.facts)
+        counts = None if valid is None else valid.merged(listed, groups, count, size)
+        values.append(column.vector(column.merged(listed, groups, count, size), counts))
+    return Reduced(cut.keys(found, size, wanted), values, size, True)
 
 
-_COMBINE: dict[Callable[..., None], np.ufunc] = {
-    slicing.least: np.minimum,
-    slicing.greatest: np.maximum,
-}
+def reduce_in_chunks(
+    cells: Cells, cut: Slice, parts: Sequence[str], ends: Sequence[int]
+) -> Reduced:
+    """Like `reduce`, for the facts. A thread takes the cells between each two `ends`."""
+    if cut.size > MAX_GROUPS // 8:
+        raise NeedsSql
+    wanted = [cells.columns[key] for key in parts]
+    columns = list(
+        {id(c): c for c in (cells.facts, *wanted, *(c.valid for c in wanted)) if c}.values()
+    )
 
+    def merge(span: tuple[int, int]) -> list[Array]:
+        totals = [each.totals(cut.size) for each in columns]
+        for first in range(*span, _CHUNK):
+            selected = cut.select(cells, first, min(_CHUNK, span[1] - first))
+            for column, total in zip(columns, totals, strict=True):
+                column.kernel(*selected, column.values, total)
+        return [
+            t & 0xFFFFFFFF if c.kernel is slicing.count_sorted else t
+            for c, t in zip(columns, totals, strict=True)
+        ]
 
-def _merge(cells: Cells, cut: Slice, merges: Sequence[Merge], first: int, stop: int) -> list[Array]:
-    totals = [
-        np.full(cut.size, m.start, np.float64 if m.values.dtype.kind == "f" else np.int64)
-        for m in merges
+    with ThreadPoolExecutor(len(ends) - 1) as pool:
+        pieces = zip(columns, *pool.map(merge, pairwise(ends)), strict=True)
+    totals = {
+        id(column): _COMBINE.get(column.kernel, np.add).reduce(each) for column, *each in pieces
+    }
+    found = (totals[id(cells.facts)].nonzero()[0] if cut.groupings else np.zeros(1)).astype(
+        np.uint32
+    )
+    values = [
+        c.vector(totals[id(c)][found], totals[id(c.valid or cells.facts)][found]) for c in wanted
     ]
-    whole = cells.dense is not None or not cells.cuts
-    step = max(stop - first if whole else _CHUNK, 1)
-    listed, groups = np.empty(step, np.uint32), np.empty(step, np.uint32)
-    for start in range(first, stop, step):
-        count = _select(cells, cut, listed, groups, start, min(step, stop - start))
-        for merge, total in zip(merges, totals, strict=True):
-            merge.kernel(listed, groups, count, merge.values, total)
-    for merge, total in zip(merges, totals, strict=True):
-        if merge.kernel is slicing.count_sorted:
-            total &= 0xFFFFFFFF
-    return totals
-
-
-def _select(cells: Cells, cut: Slice, listed: Array, groups: Array, start: int, count: int) -> int:
-    if cells.dense is None:
-        slicing.begin(listed, groups, start, count)
-        for axis, shares in cut.shares.items():
-            count = slicing.narrow(listed, groups, count, cells.codes[axis], shares)
-        return count
-    listed[0] = groups[0] = 0
-    count = 1
-    for axis, size in cells.dense.items():
-        shares = cut.shares[axis] if axis in cut.shares else np.zeros(size, np.int32)
-        count = slicing.expand(
-            listed, groups, count, (shares >= 0).nonzero()[0].view(np.uint64), shares
-        )
-    return count
+    return Reduced(cut.keys(found, len(found)), values, len(found), True)
 
 
 def unite(cells: Array, groups: Array, count: int, bitmaps: Array, totals: Array) -> None:
-    """A merge that counts the bits of each group's bitmaps. It must see all cells at once."""
+    """A kernel that counts the bits in the union of each group's bitmaps."""
     order = groups[:count].argsort(kind="stable")
-    slicing.count_bits(
-        cells[order], groups[order], bitmaps, np.zeros(bitmaps.shape[1], np.int64), totals
-    )
+    union = np.zeros(bitmaps.shape[1], np.int64)
+    slicing.count_bits(cells[order], groups[order], bitmaps, union, totals)
 
 
-def densified(cells: Cells, sizes: Mapping[int, int], merges: Sequence[Merge]) -> list[Merge]:
-    """Sparse columns laid out with a place for each combination of members."""
-    shape = tuple(sizes.values())
+def densified(cells: Cells, sizes: Mapping[int, int]) -> Cells:
+    """A sparse cuboid laid out with a place for each combination of members."""
+    shape, listed = tuple(sizes.values()), np.arange(cells.length, dtype=np.uint32)
     places = np.ravel_multi_index(tuple(cells.codes[axis] for axis in sizes), shape).astype(
         np.uint32
     )
-    listed, laid_out = np.arange(cells.length, dtype=np.uint32), []
-    for merge in merges:
-        values = np.full(
-            math.prod(shape),
-            merge.start,
-            np.float64 if merge.values.dtype.kind == "f" else np.int64,
-        )
-        merge.kernel(listed, places, cells.length, merge.values, values)
-        laid_out.append(merge._replace(values=values))
-    return laid_out
+
+    def laid_out(column: Column) -> Column:
+        values = column.merged(listed, places, cells.length, math.prod(shape))
+        return column._replace(values=values, valid=column.valid and laid_out(column.valid))
+
+    columns = {key: laid_out(column) for key, column in cells.columns.items()}
+    return Cells(math.prod(shape), {}, sizes, columns, next(iter(columns.values())))

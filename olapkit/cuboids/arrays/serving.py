@@ -6,7 +6,7 @@ import threading
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Hashable, Mapping
 from contextlib import suppress
-from functools import partial
+from itertools import accumulate
 from typing import Any, TypeVar
 
 import duckdb
@@ -15,13 +15,17 @@ import pyarrow as pa
 
 from olapkit.cuboids.arrays import finishing, holding, molap, spreading
 from olapkit.cuboids.arrays.members import Members
-from olapkit.cuboids.arrays.molap import Cells, Column, Merge, Slice
+from olapkit.cuboids.arrays.molap import Cells, Slice
+from olapkit.cuboids.arrays.shortcut import Shortcut
 from olapkit.cuboids.design import Design
 from olapkit.cuboids.reduced import NeedsSql, Reduced
 from olapkit.cuboids.router import Router
 from olapkit.cuboids.sources import Answered, CuboidTable, Facts, Session, Source
+from olapkit.cuboids.usage import UsageLog
+from olapkit.errors import OlapError
 from olapkit.kernels import slicing
 from olapkit.planning.plan import Plan, Scan
+from olapkit.planning.request import Request
 from olapkit.planning.scans import Rows
 from olapkit.schema.parse import parse_budget
 from olapkit.storage.database import Snapshot
@@ -29,6 +33,7 @@ from olapkit.storage.database import Snapshot
 T = TypeVar("T")
 DEFAULT_MEMORY = "512MB"
 _SMALL_AXIS = 256
+_READ_AT_ONCE = 500
 
 
 class Memory:
@@ -43,7 +48,7 @@ class Memory:
     def __contains__(self, key: Hashable) -> bool:
         return key in self._held
 
-    def get(self, key: Hashable, read: Callable[[], T]) -> T:
+    def get(self, key: Hashable, read: Callable[..., T], *arguments: Any) -> T:
         with self._lock:
             if key in self._held:
                 self._held.move_to_end(key)
@@ -52,7 +57,7 @@ class Memory:
         if key in self._refused:
             raise NeedsSql
         try:
-            found = read()
+            found = read(*arguments)
         except (NeedsSql, duckdb.DataError):
             self._refused.add(key)
             raise NeedsSql from None
@@ -81,7 +86,27 @@ class Arrays:
         self._snapshot, self._router = snapshot, router
         self.memory = Memory(parse_budget(memory or DEFAULT_MEMORY, 0))
         self._members: dict[str, Members] = {}
+        self._shortcuts: dict[str, Shortcut] = {}
+        self._begun: set[str] = set()
         self._missed: Counter[Hashable] = Counter()
+
+    def navigate(self, request: Request, usage: UsageLog) -> pa.Table | None:
+        """The answer to a plain request, or None if it needs a plan, which also words mistakes."""
+        try:
+            shortcut = self._shortcuts.get(request.cube) or self._shortcut(request.cube)
+            table, levels, distinct = shortcut.answer(request)
+        except (NeedsSql, OlapError, duckdb.DataError):
+            return None
+        usage.count(shortcut.cube, levels, request.measures, distinct)
+        return table
+
+    def _shortcut(self, name: str) -> Shortcut:
+        cube = self._router.model.cube(name)
+        cuboids = [
+            each for each in self._router.sources(cube.name) if isinstance(each, CuboidTable)
+        ]
+        self._shortcuts[name] = Shortcut(cube, self._members_of(cube.name), cuboids, self._hold)
+        return self._shortcuts[name]
 
     def answer(self, plan: Plan, sources: Mapping[Scan, Source]) -> pa.Table | None:
         """A plan's whole answer, or None if it needs SQL."""
@@ -134,23 +159,37 @@ class Arrays:
         return self._members[fact]
 
     def _from_cuboid(self, scan: Scan, source: CuboidTable) -> Reduced:
-        store, cuboid = source.store, source.cuboid
-        width = (
-            8 * len(store.parts)
-            + cuboid.has_bitmaps * sum(b.bits for b in store.bitmaps.values()) // 8
-        )
-        if cuboid.cells * width > self.memory.cap // 2:
+        cut = Slice.of(scan, self._members_of(scan.fact), source.cuboid.axes)
+        cells, parts = self._hold(source), [part.key for part in scan.parts]
+        if not cells.columns.keys() >= set(parts):
             raise NeedsSql
-        cut = Slice(self._members_of(scan.fact), cuboid.axes, scan)
-        held = self.memory.get(
-            (scan.fact, source.number),
-            lambda: holding.read_cuboid(self._snapshot.connection, store, source.number),
-        )
-        try:
-            columns = [held.columns[part.key] for part in scan.parts]
-        except KeyError:
-            raise NeedsSql from None
-        return molap.reduce(held.cells, cut, columns)
+        return molap.reduce(cells, cut, parts)
+
+    def _hold(self, source: CuboidTable) -> Cells:
+        return self.memory.get((source.store.fact, source.number), self._read, source)
+
+    def _read(self, source: CuboidTable) -> Cells:
+        """A cuboid's arrays. The first brings the others too if all fit, in one fast pass."""
+        store, numbers = source.store, [source.number]
+        bitmaps = sum(each.bits for each in store.bitmaps.values()) // 8
+        sizes = [c.cells * (16 * len(store.parts) + c.has_bitmaps * bitmaps) for c in store.cuboids]
+        if sizes[source.number] > self.memory.cap:
+            raise NeedsSql
+        if store.fact not in self._begun:
+            self._begun.add(store.fact)
+            small = sorted(set(range(len(sizes))) - {source.number}, key=sizes.__getitem__)[
+                :_READ_AT_ONCE
+            ]
+            totals = accumulate(sizes[number] for number in small)
+            numbers += [
+                n
+                for n, total in zip(small, totals, strict=True)
+                if total <= (self.memory.cap - self.memory.bytes) // 2
+            ]
+        found = holding.read_cuboids(self._snapshot.connection, store, numbers)
+        for number in numbers[1:]:
+            self.memory.get((store.fact, number), found.__getitem__, number)
+        return found[source.number]
 
     def _from_facts(self, scan: Scan, source: Facts) -> Reduced:
         """The facts as the finest cuboid. Its columns are read one by one, as they are missed."""
@@ -167,7 +206,7 @@ class Arrays:
         axes = sorted(
             range(len(sizes)), key=lambda at: -sizes[at] if sizes[at] <= _SMALL_AXIS else sizes[at]
         )
-        cut = Slice(members, axes, scan)
+        cut = Slice.of(scan, members, axes)
         read = [part for part in scan.parts if part.expressions and part.kind != "distinct"]
         keys = [
             (fact, "order"),
@@ -182,20 +221,16 @@ class Arrays:
         # Reading a column costs about two queries, so one that is asked for once is not read.
         if too_large or any(self._missed[key] < 2 for key in missing):
             raise NeedsSql
-        get, connection = self.memory.get, self._snapshot.connection
-        order = get(keys[0], lambda: holding.read_order(connection, design, counted))
+        get, context = self.memory.get, (self._snapshot.connection, design)
+        order = get(keys[0], holding.read_order, *context, counted)
         codes = {
-            axis: get(
-                (fact, "axis", axis), partial(holding.read_codes, connection, design, order, axis)
-            )
-            for axis in cut.shares
+            a: get((fact, "axis", a), holding.read_codes, *context, order, a) for a in cut.shares
         }
-        columns = {
-            p.key: get((fact, p.key), partial(holding.read_part, connection, design, order, p))
-            for p in read
-        }
-        columns[store.parts[0]] = Column(holding.TALLY)
+        columns = {p.key: get((fact, p.key), holding.read_part, *context, order, p) for p in read}
+        columns[store.parts[0]] = holding.TALLY
         if counted:
-            columns[counted.key] = Column(Merge(slicing.count_sorted, order.values))
-        cells = Cells(rows, codes, None, holding.TALLY, order.cuts)
-        return molap.reduce(cells, cut, [columns[part.key] for part in scan.parts])
+            columns[counted.key] = holding.TALLY._replace(
+                kernel=slicing.count_sorted, values=order.values
+            )
+        cells = Cells(rows, codes, None, columns, holding.TALLY)
+        return molap.reduce_in_chunks(cells, cut, [part.key for part in scan.parts], order.cuts)
