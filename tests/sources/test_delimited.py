@@ -87,6 +87,7 @@ def test_settings(read, content, settings, name):
         (CLEAN + '4,2024-03-03,"Bath,1.00\n5,,,\n', "bad-quotes", 5, "quote: none"),
         (HEADER + "\nno.,day,,EUR\n" + BODY, "second-header", 2, "header: 2"),
         ("area,n\nEast,1\nEast,2\nEast Total,3\nWest,4\n", "subtotal-row", 4, "footer: 0"),
+        ("ham,Hello\nspam,Win\nham,Bye\nham,Later\n", "no-header", 1, "names"),
         (BODY, "no-header", 1, "names"),
         (CLEAN.encode("cp1252"), "bad-encoding", None, "encoding: cp1252"),
         (CLEAN.encode("utf-16"), "bad-encoding", None, "utf-16"),
@@ -138,6 +139,18 @@ def test_rows_know_their_lines(read):
 def test_quotes_between_tabs_may_be_plain_characters(read):
     table = read.text('kind\ttext\na\t"Hi" she said\nb\t5" nail\n', name="data.tsv")
     assert table.column("text") == ['"Hi" she said', '5" nail']
+
+
+def test_a_plain_quote_far_down_a_file_with_tabs(read):
+    table = read.text("kind\ttext\n" + "a\tplain\n" * 300 + 'b\t"Hi" she said\n', name="data.tsv")
+    assert (table.rows[-1], table.lines[-1]) == (("b", '"Hi" she said'), 302)
+    assert "data.tsv:302" in table.notes[0]
+
+
+def test_labels_that_nearly_match_stay_apart_with_a_note(read):
+    table = read.text("id,country\n1,USA\n2,usa\n")
+    assert table.column("country") == ["USA", "usa"]
+    assert "'USA' and 'usa'" in table.notes[0]
 
 
 def test_a_header_alone_is_a_table_without_rows(read):

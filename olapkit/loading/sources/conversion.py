@@ -10,7 +10,6 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import filterfalse, islice
 from typing import NamedTuple
 
 import duckdb
@@ -31,7 +30,7 @@ from olapkit.loading.sources.columns import (
     stored_type,
 )
 from olapkit.loading.sources.grids import BLANKS
-from olapkit.loading.sources.guessing import guess_all, likeliest, typical
+from olapkit.loading.sources.guessing import guess_all, typical
 from olapkit.loading.sources.inputs import Input
 from olapkit.loading.sources.numbers import MAX_EXPONENT_SCALE
 from olapkit.loading.sources.raw import FILE, Raw, Scratch
@@ -41,8 +40,6 @@ SAMPLE_ROWS = 1_000
 REFUSED = "_refused"  # a row's values as text if one of them does not fit, else NULL
 
 _SHAPES = 200
-_MAX_STRAYS = 5
-_DIGIT = re.compile("[0-9]")
 _NUMBERING = f"COLUMNS('^({ROW}|{FILE})$')"
 
 
@@ -123,25 +120,15 @@ class Conversion:
                     "ambiguous-value", cause, doubt.fix, self._find(column, doubt.value)
                 )
 
-    def strays(self, column: str) -> tuple[str, list[str]] | None:
-        """The type that a text column nearly has, and the known values that are in the way."""
-        values, clues = self._seen.get(column, {}), self._clues(column)
-        if self.readings[column].type != TEXT or TEXT in (clues.type, clues.stored):
-            return None
-        words = list(islice(filterfalse(_DIGIT.search, values), _MAX_STRAYS + 1))
-        if not 0 < len(words) <= min(_MAX_STRAYS, len(values) // 2):
-            return None
-        figures = list(filter(_DIGIT.search, values))
-        best = likeliest(column, figures, clues)
-        return (best.type, words) if best and best.type and best.suited == len(figures) else None
+    def sample(self, column: str) -> tuple[list[str], Clues]:
+        """The values that made a column text though nothing asked for it, and its clues."""
+        clues = self._clues(column)
+        is_inferred = self.readings[column].type == TEXT and TEXT not in (clues.type, clues.stored)
+        return list(self._seen.get(column, ())) if is_inferred else [], clues
 
-    def may_be_figures(self, column: str) -> bool:
-        """Whether a text column may hold numbers or dates in more than one spelling."""
-        values, clues = self._seen.get(column, {}), self._clues(column)
-        if TEXT in (clues.type, clues.stored) or not all(map(_DIGIT.search, values)):
-            return False
-        is_punctuated = not all(value.isalnum() for value in values)
-        return is_punctuated and likeliest(column, typical(values), clues) is not None
+    def texts(self, column: str) -> list[str]:
+        """Some distinct values of a column of spelled text."""
+        return list(self._seen.get(column, ())) if self.readings[column].type == TEXT else []
 
     def _find(self, column: str, value: str) -> Place:
         values = f"SELECT {column}, row_number() OVER () - 1 AS n FROM ({self._cleaned()})"

@@ -50,14 +50,28 @@ def read_delimited(input_: Input, scratch: Scratch) -> Raw:
     def rows() -> Iterator[Record]:
         return body(input_, header, _records(input_, dialect))
 
+    def lines() -> Iterator[int]:
+        yield from (row.line for row in rows())  # in the dialect that proved right
+
     def spooled() -> Raw:
-        return replace(raw, select=scratch.spool((row.cells for row in rows()), header.names))
+        nonlocal dialect
+        try:
+            return replace(raw, select=scratch.spool((row.cells for row in rows()), header.names))
+        except OlapError as error:
+            may_be_plain = dialect[:2] == ("\t", '"') and input_.source.quote is None
+            if error.code != "bad-quotes" or not may_be_plain:
+                raise
+            raw.notes.append(
+                f"{error.place}: this quote encloses no field, so all are read as text."
+            )
+        dialect = dialect._replace(quote="")
+        return spooled()
 
     raw = Raw(
         "",
         header.names,
         [None] * len(header.names),
-        Lines(row.line for row in rows()),
+        Lines(lines()),
         decimal=None if dialect.delimiter == ";" else ".",
         may_have_footer=True,
         notes=header.notes,

@@ -147,8 +147,15 @@ def _has_units(rows: Sequence[Record]) -> bool:
 
 
 def _is_data(header: Record, below: Sequence[Record]) -> bool:
-    """Whether a supposed header has figures wherever the rows have, other than years or months."""
+    """Whether a supposed header has figures wherever the rows have, other than years or months.
+
+    Where the rows have only text, it is whether a supposed name is also a frequent value.
+    """
     columns = _figure_columns(below)
-    if not columns or not columns <= _figures(header):
+    if not columns:
+        rows = [row.cells for row in below if row.cells != header.cells]
+        named = ((index, name) for index, name in enumerate(header.cells) if name.strip(BLANKS))
+        return any(sum(row[i : i + 1] == [name] for row in rows) > 1 for i, name in named)
+    if not columns <= _figures(header):
         return False
     return not all(_PERIOD.fullmatch(header.cells[index].strip(BLANKS)) for index in columns)

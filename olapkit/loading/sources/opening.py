@@ -10,11 +10,12 @@ from itertools import groupby
 import duckdb
 
 from olapkit.loading.sources.columnar import read_frame, read_parquet, read_select
-from olapkit.loading.sources.columns import INPUT, ROW, TEXT, column_key
+from olapkit.loading.sources.columns import INPUT, ROW, column_key
 from olapkit.loading.sources.conversion import Conversion, Wanted
 from olapkit.loading.sources.delimited import read_delimited
 from olapkit.loading.sources.footers import check_foot, may_have_footers
 from olapkit.loading.sources.inputs import Input
+from olapkit.loading.sources.oddities import may_be_figures
 from olapkit.loading.sources.raw import FILE, Raw, Scratch, check_width, path_list
 
 MIN_RUN = 8  # files; each conversion takes some tens of milliseconds, however few its rows
@@ -125,7 +126,7 @@ def _convert_together(
     except (duckdb.InvalidInputException, duckdb.IOException):
         return None
     for column, found in part.readings.items():
-        is_mixed = found.type == TEXT and part.may_be_figures(column)
+        is_mixed = may_be_figures(*part.sample(column))
         if is_mixed or found.doubt or (found.dates and not first.source.dates):
             break
     else:

@@ -11,6 +11,7 @@ from typing import Any, Self
 import duckdb
 
 from olapkit.errors import OlapError, Place
+from olapkit.loading.sources import oddities
 from olapkit.loading.sources.columns import (
     INTEGER,
     MOMENTS,
@@ -139,9 +140,16 @@ def _assemble(
     columns = {name: type_ or TEXT for name, type_ in types.items()}
     notes = [note for part in parts for _, raw in part.files for note in raw.notes]
     strays: dict[str, tuple[str, ...]] = {}
+    twinned: set[str] = set()
     for part in parts:
         for column, wanted in part.wanted.items():
-            if wanted.name not in strays and (found := part.strays(column)):
+            if wanted.name not in twinned and (twins := oddities.near_twins(part.texts(column))):
+                twinned.add(wanted.name)
+                notes.append(
+                    f"{part.input.name}: column '{wanted.name}' has both {twins[0]!r} and "
+                    f"{twins[1]!r}. If they are one member, map one to the other under 'values'."
+                )
+            if wanted.name not in strays and (found := oddities.strays(*part.sample(column))):
                 strays[wanted.name] = tuple(found[1])
                 notes.append(
                     f"{part.input.name}: column '{wanted.name}' is text, not "
