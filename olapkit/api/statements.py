@@ -12,10 +12,11 @@ from sqlglot import exp
 from olapkit.api.query import Query
 from olapkit.api.results import Result, SqlResult
 from olapkit.api.rows import Rows
+from olapkit.api.saving import Saved
 from olapkit.api.select import Selected
 from olapkit.api.state import Attempt, State
 from olapkit.errors import OlapError
-from olapkit.layout.tables import ROW, quote
+from olapkit.layout.tables import ROW
 from olapkit.output import Heading, Shape
 from olapkit.planning.request import Named
 from olapkit.sql import tables
@@ -155,11 +156,14 @@ class Select(Statement):
         if isinstance(found, Picked):
             return Query(self.warehouse, found.request)
         inputs = {name: self._input(each) for name, each in found.inputs.items()}
-        return Selected(self.warehouse, found.statement, None, inputs)  # type: ignore[arg-type]
+        return Selected(self.warehouse, found.statement, None, inputs)
 
     def _input(self, source: CubeSelect | tables.Table) -> Result:
         if isinstance(source, tables.Table):
-            return _Plain(self.warehouse, source)
+            is_saved = source.kind == tables.SAVED
+            return (
+                Saved(self.warehouse, source.name) if is_saved else _Plain(self.warehouse, source)
+            )
         if source.keys:
             return Query(self.warehouse, source.request)
         columns = tuple(source.columns.values()) or (Named(ROW, ROW),)
@@ -175,12 +179,6 @@ class _Plain(SqlResult):
 
     def as_table(self, attempt: Attempt) -> exp.Query:
         return tables.plain_sql(attempt.state.model, self._table)
-
-
-def describe(warehouse: Warehouse, table: str) -> list[dict[str, Any]]:
-    """The name, type, kind and description of each column of a table."""
-    rows: list[dict[str, Any]] = run(warehouse, f"DESCRIBE {quote(table)}").to_arrow().to_pylist()
-    return rows
 
 
 def _pick(rows: Any, select: CubeSelect) -> Any:

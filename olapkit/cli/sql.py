@@ -38,7 +38,7 @@ def command(
       olapkit sql retail.duckdb - -o result.xlsx < query.sql
     """
     if statement == "-":
-        statement = click.get_text_stream("stdin", "utf-8-sig", "replace").read()
+        statement = click.open_file("-", encoding="utf-8-sig", errors="replace").read()
     result = options.open_once(db).sql(statement, dict(map(_parameter, parameters)))
     if explain:
         click.echo(result.explain())

@@ -125,7 +125,7 @@ class Keys:
         for key, level in self._levels.items():
             if level and level.table == table and level.ancestors and not self._path(key):
                 path = ", ".join(each.name for each in level.path)
-                cause = f"'{name}' needs each cell's parent, and a value of '{level.name}' can have several."
+                cause = f"'{name}' needs a cell's parent, but '{level.name}' is grouped by value."
                 raise unclear(cause, f"group by the whole path, {path}, in every grouping set.")
 
     def _require_periods(self, name: str) -> None:

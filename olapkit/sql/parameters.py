@@ -10,7 +10,7 @@ from typing import Any
 from uuid import UUID
 
 from sqlglot import exp
-from sqlglot.tokens import TokenType
+from sqlglot.tokenizer_core import TokenType
 
 from olapkit.errors import OlapError, suggest
 from olapkit.planning.bound import call, literal
@@ -102,7 +102,7 @@ def _by_name(parameters: Any, names: frozenset[str]) -> Mapping[str, Any]:
     ):
         values = {str(at): value for at, value in enumerate(parameters or (), 1)}
         if values and values.keys() != names and all(map(str.isdecimal, names)):
-            cause = f"The statement has {len(names)} parameter(s), and {len(values)} were given."
+            cause = f"The statement has {len(names)} parameter(s), not {len(values)}."
             raise OlapError("bad-parameter", cause, "give one value for each.")
     else:
         cause = f"{parameters!r} is neither a sequence nor a mapping of parameters."

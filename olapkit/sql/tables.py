@@ -17,6 +17,7 @@ from olapkit.schema.expressions import to_sql
 from olapkit.schema.model import Dimension, spelling
 
 WIDE = "__wide"
+SAVED = "saved"
 
 
 class Table(NamedTuple):

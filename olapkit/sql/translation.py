@@ -141,7 +141,8 @@ def _compose(model: Model, tree: exp.Expr) -> Composed:
         plain = translated.around(name, headings if select is tree else spelling.choose(headings))
         plain.meta["input"] = name
         tree = plain if select is tree else tree
-        select.replace(plain)
+        is_operand = isinstance(select.parent, exp.SetOperation)  # its ORDER BY needs brackets
+        select.replace(exp.Subquery(this=plain) if is_operand else plain)
     selects = {}
     for each in tree.find_all(exp.Table, exp.Select):
         source = inputs.get(each.meta.get("input", ""))

@@ -1,0 +1,153 @@
+"""The SQLAlchemy dialect, for URLs such as `olapkit:///retail.duckdb`."""
+
+from __future__ import annotations
+
+import re
+import threading
+from typing import Any
+
+from sqlalchemy import exc, types
+from sqlalchemy.engine import URL, Connection, default
+from sqlalchemy.sql import compiler
+
+from olapkit import api, dbapi
+from olapkit.errors import suggest
+from olapkit.layout.tables import quote
+from olapkit.schema.model import spelling
+
+_OPTIONS = ("memory_limit", "threads", "array_memory", "log_usage")
+_TYPES: dict[str, types.TypeEngine[Any]] = {
+    "VARCHAR": types.VARCHAR(),
+    "BOOLEAN": types.BOOLEAN(),
+    "DOUBLE": types.DOUBLE(),
+    "FLOAT": types.FLOAT(),
+    "HUGEINT": types.DECIMAL(38, 0),
+    "DATE": types.DATE(),
+    "TIME": types.TIME(),
+    "TIMESTAMP": types.TIMESTAMP(),
+    "TIMESTAMP WITH TIME ZONE": types.TIMESTAMP(timezone=True),
+    "BLOB": types.BLOB(),
+}
+
+
+class _Preparer(compiler.IdentifierPreparer):
+    def quote(self, ident: str) -> str:
+        """Any word can name a level, and quotes do not make a name's case matter."""
+        return self.quote_identifier(ident)
+
+
+class _Compiler(compiler.SQLCompiler):
+    def limit_clause(self, select: Any, **options: Any) -> str:
+        clauses = (("LIMIT", select._limit_clause), ("OFFSET", select._offset_clause))
+        return "".join(f" {w} {self.process(c, **options)}" for w, c in clauses if c is not None)
+
+
+class _TypeCompiler(compiler.GenericTypeCompiler):
+    def visit_float(self, type_: Any, **options: Any) -> str:
+        return "DOUBLE"  # the engine's FLOAT has only seven digits
+
+    def visit_datetime(self, type_: Any, **options: Any) -> str:
+        return "TIMESTAMPTZ" if type_.timezone else "TIMESTAMP"
+
+
+class Dialect(default.DefaultDialect):
+    """Cubes and dimensions are tables, and each `<fact>__wide` is a view. Nothing has keys."""
+
+    name = driver = "olapkit"
+    preparer, statement_compiler, type_compiler_cls = _Preparer, _Compiler, _TypeCompiler
+    supports_statement_cache = supports_comments = True
+    supports_native_decimal = supports_native_boolean = returns_native_bytes = True
+    supports_alter = supports_schemas = div_is_floordiv = False
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self._warehouse: api.Warehouse | None = None
+        self._opening = threading.Lock()
+
+    @classmethod
+    def import_dbapi(cls) -> Any:
+        return dbapi
+
+    def create_connect_args(self, url: URL) -> tuple[list[Any], dict[str, Any]]:
+        if not url.database or url.host:
+            raise exc.ArgumentError(
+                "Write olapkit:///relative.duckdb or olapkit:////absolute.duckdb."
+            )
+        options: dict[str, Any] = {key: values[-1] for key, values in url.normalized_query.items()}
+        for key in options.keys() - _OPTIONS:
+            raise exc.ArgumentError(
+                f"There is no option '{key}': {suggest(key, _OPTIONS, 'options')}"
+            )
+        if "log_usage" in options:
+            options["log_usage"] = options["log_usage"].lower() not in ("off", "0", "false")
+        return [url.database], options
+
+    def connect(self, *arguments: Any, **options: Any) -> Any:
+        """All of an engine's connections share one warehouse, and so its memory."""
+        with self._opening:
+            self._warehouse = self._warehouse or dbapi.connect(*arguments, **options).warehouse
+        return dbapi.connect(self._warehouse)
+
+    def get_schema_names(self, connection: Connection, **_: Any) -> list[str]:
+        return ["main"]
+
+    def _get_default_schema_name(self, connection: Connection) -> str:
+        return "main"
+
+    def get_table_names(
+        self, connection: Connection, schema: str | None = None, **_: Any
+    ) -> list[str]:
+        return [name for name, row in _tables(connection, schema).items() if row.kind != "view"]
+
+    def get_view_names(
+        self, connection: Connection, schema: str | None = None, **_: Any
+    ) -> list[str]:
+        return [name for name, row in _tables(connection, schema).items() if row.kind == "view"]
+
+    def has_table(
+        self, connection: Connection, table_name: str, schema: str | None = None, **_: Any
+    ) -> bool:
+        return spelling(_tables(connection, schema), table_name) is not None
+
+    def get_columns(
+        self, connection: Connection, table_name: str, schema: str | None = None, **_: Any
+    ) -> list[Any]:
+        name = _table(connection, table_name, schema).name
+        return [
+            {"name": row.name, "type": _type(row.type), "nullable": True, "default": None}
+            | {"comment": row.description, "info": {"kind": row.kind}}
+            for row in connection.exec_driver_sql(f"DESCRIBE {quote(name)}")
+        ]
+
+    def get_table_comment(
+        self, connection: Connection, table_name: str, schema: str | None = None, **_: Any
+    ) -> Any:
+        return {"text": _table(connection, table_name, schema).description}
+
+    def get_pk_constraint(self, *_: Any, **__: Any) -> Any:
+        return {"name": None, "constrained_columns": []}
+
+    def get_foreign_keys(self, *_: Any, **__: Any) -> list[Any]:
+        return []
+
+    get_indexes = get_unique_constraints = get_check_constraints = get_foreign_keys
+
+
+def _tables(connection: Connection, schema: str | None) -> dict[str, Any]:
+    rows = connection.exec_driver_sql("SHOW TABLES") if schema in (None, "main") else ()
+    return {row.name: row for row in rows}
+
+
+def _table(connection: Connection, name: str, schema: str | None) -> Any:
+    known = _tables(connection, schema)
+    if (found := spelling(known, name)) is None:
+        raise exc.NoSuchTableError(name)
+    return known[found]
+
+
+def _type(name: str) -> types.TypeEngine[Any]:
+    if digits := re.fullmatch(r"DECIMAL\((\d+), ?(\d+)\)", name):
+        return types.DECIMAL(int(digits[1]), int(digits[2]))
+    return _TYPES.get(name) or (
+        types.BIGINT() if name.endswith(("INT", "INTEGER")) else types.NullType()
+    )

@@ -1,0 +1,215 @@
+from datetime import UTC, date, datetime, timedelta
+from decimal import Decimal
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pytest
+import sqlglot
+from click.testing import CliRunner
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import olapkit
+from olapkit import OlapError
+from olapkit.api.state import State
+from olapkit.cli import main
+from tests.sql.rows import comparable, rows_of
+
+
+def pairs(name):
+    text = Path(__file__).with_name(name).read_text()
+    lines = [line for line in text.splitlines() if line and not line.startswith("#")]
+    return [
+        (sql, other.removeprefix("= ")) for sql, other in zip(lines[::2], lines[1::2], strict=True)
+    ]
+
+
+@pytest.mark.parametrize(("statement", "reference"), pairs("answers.txt"))
+def test_answers_equal_plain_sql_on_the_files(retail, plain, statement, reference):
+    ordered = bool(sqlglot.parse_one(reference, "duckdb").args.get("order"))
+    expected = comparable(plain.sql(reference).fetchall(), ordered=ordered)
+    result = retail.sql(statement)
+    for table in (result.to_arrow(), result.to_reader().read_all()):
+        assert comparable(rows_of(table), ordered=ordered) == expected
+    assert str(result)
+
+
+@pytest.mark.parametrize(("statement", "expected"), pairs("refusals.txt"))
+def test_refusals_give_the_reason(retail, statement, expected):
+    code, *words = expected.split()
+    with pytest.raises(OlapError) as caught:
+        retail.sql(statement).to_arrow()
+    assert caught.value.code == code
+    assert [word for word in words if word not in str(caught.value)] == []
+
+
+KEYS = {
+    "store.region": "region", "store.state": "state", "store.city": "city", "date.year": "year",
+    "channel": "channel", "customer.segment": "segment", "date.month_name": "month_name",
+    "left(store.state, 1)": "left(state, 1)",
+}  # fmt: skip
+MEASURES = {
+    "revenue": "sum(amount)",
+    "SUM(customers)": "count(DISTINCT customer_id)",
+    "revenue / units": "sum(amount) / sum(quantity)",
+}
+
+
+@settings(max_examples=40)
+@given(st.data())
+def test_random_grouping_sets_equal_the_engines(retail, plain, data):
+    some = st.lists(st.sampled_from(list(KEYS)), max_size=3, unique=True)
+    sets = data.draw(st.lists(some, min_size=1, max_size=3))
+    keys = data.draw(st.permutations(sorted({key for each in sets for key in each})))
+    measure, least = (
+        data.draw(st.sampled_from(list(MEASURES))),
+        data.draw(st.sampled_from([0, 5, 700])),
+    )
+
+    def statement(table, spell):
+        listed = ", ".join(f"({', '.join(map(spell, each))})" for each in sets)
+        marks = [f"GROUPING({', '.join(map(spell, keys))})"] if keys else []
+        outputs = ", ".join([*map(spell, keys), *marks, spell(measure)])
+        group = f"GROUP BY GROUPING SETS ({listed}) HAVING {spell(measure)} > {least}"
+        return f"SELECT {outputs} FROM {table} {group}"
+
+    expected = plain.sql(statement("f", (KEYS | MEASURES).get)).fetchall()
+    got = rows_of(retail.sql(statement("sales", str)).to_arrow())
+    assert comparable(got, ordered=False) == comparable(expected, ordered=False)
+
+
+@pytest.mark.parametrize(
+    ("statement", "names"),
+    [
+        (
+            "SELECT store.state, year, sales.channel, revenue r FROM sales GROUP BY ALL",
+            ["store.state", "year", "sales.channel", "r"],
+        ),
+        (
+            "SELECT revenue, revenue, returns.refunds FROM sales",
+            ["revenue", "revenue", "returns.refunds"],
+        ),
+        (
+            "FROM (SELECT store.name, product.name FROM sales GROUP BY ALL)",
+            ["store.name", "product.name"],
+        ),
+    ],
+)
+def test_columns_are_named_as_written(retail, statement, names):
+    assert retail.sql(statement).to_arrow().column_names == names
+
+
+def test_formats_follow_aliases_and_subqueries(retail):
+    inner = "SELECT date.month, SUM(revenue) AS r, margin, units FROM sales GROUP BY ALL"
+    shape = retail.sql(inner).shape
+    assert [(each.name, each.is_time) for each in shape.rows] == [("date.month", True)]
+    assert shape.formats == {"r": "$,.2f", "margin": ".1%"}
+    assert retail.sql(f"SELECT r AS money, margin * 100 AS m FROM ({inner})").shape.formats == {
+        "money": "$,.2f"
+    }
+
+
+def test_one_cube_query_is_served_from_arrays_without_sql(retail, monkeypatch):
+    statement = "SELECT store.state, SUM(revenue) FROM sales WHERE date.year = ? GROUP BY 1"
+    statement += " ORDER BY 2 DESC LIMIT 3"
+    retail.sql(statement, [2023]).to_arrow()
+    monkeypatch.setattr(State, "attempt", None)
+    assert retail.sql(statement, [2024]).to_arrow().num_rows == 3
+
+
+def test_a_cube_query_inside_other_sql_is_routed_too(retail):
+    statement = "SELECT MAX(revenue) FROM (SELECT store.state, revenue FROM sales GROUP BY ALL)"
+    assert "Source: cuboid" in retail.sql(statement).explain()
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        None,
+        True,
+        -3,
+        2**63,
+        0.1,
+        float("inf"),
+        Decimal("-12.345"),
+        "x' OR '1'='1",
+        "$1 ? \\",
+        "é\n",
+        date(2024, 2, 29),
+        datetime(2024, 1, 2, 3, 4, 5, 6),
+        datetime(2024, 1, 2, tzinfo=UTC),
+        b"\x00'",
+        [1, 2],
+        np.int64(7),
+    ],
+)
+def test_a_parameter_comes_back_as_it_went_in(retail, value):
+    assert rows_of(retail.sql("SELECT ? AS v, '?' -- ?", [value]).to_arrow()) == [(value, "?")]
+
+
+@pytest.mark.parametrize(
+    ("condition", "parameters"),
+    [
+        ("date.year = ? AND store.state IN (?, ?)", (2024, "OR", "CA")),
+        ("date.year = $2 AND store.state IN $1", [["OR", "CA"], 2024]),
+        ("date.year = $y AND store.state IN ($s)", {"y": "2024", "s": {"OR", "CA"}, "unused": 1}),
+        ("date.year = 2022 - :y AND list_contains(:s, store.state)", {"y": -2, "s": ["OR", "CA"]}),
+        (
+            "date.day >= ? AND date.day < ? + ? AND state IN ('OR', 'CA') AND city NOT IN ?",
+            [date(2024, 1, 1), date(2024, 1, 1), timedelta(366), []],
+        ),
+    ],
+)
+def test_parameters_filter(retail, plain, condition, parameters):
+    expected = plain.sql("SELECT sum(amount) FROM f WHERE year = 2024 AND state IN ('OR', 'CA')")
+    result = retail.sql(f"SELECT revenue FROM sales WHERE {condition}", parameters)
+    assert rows_of(result.to_arrow()) == expected.fetchall()
+
+
+def test_question_marks_count_in_the_order_of_the_text(retail):
+    statement = "WITH t AS (SELECT ? AS a) SELECT a, ? FROM t, range(9) WHERE ? LIMIT ?"
+    assert rows_of(retail.sql(statement, ["a", "b", True, 2]).to_arrow()) == [("a", "b")] * 2
+
+
+@pytest.mark.parametrize(
+    ("statement", "parameters"),
+    [
+        ("?, ?", [1]),
+        ("?", [1, 2]),
+        ("1", [1]),
+        ("?", "a"),
+        ("$a", {"b": 1}),
+        ("?, $a", [1]),
+        ("?", [object()]),
+    ],
+)
+def test_wrong_parameters_are_refused(retail, statement, parameters):
+    with pytest.raises(OlapError, match="bad-parameter"):
+        retail.sql(f"SELECT {statement}", parameters)
+
+
+def test_a_statement_reads_the_state_at_the_time_it_runs(tmp_path):
+    (tmp_path / "a.csv").write_text("Shop Name,amount\nx,1\ny,2\n")
+    (tmp_path / "b.csv").write_text("Shop Name,amount\nx,4\n")
+    fact = {"source": str(tmp_path / "a.csv"), "measures": {"amount": "sum(amount)"}}
+    with olapkit.build({"facts": {"orders": fact}}, tmp_path / "w.duckdb") as warehouse:
+        result = warehouse.sql(
+            'SELECT "Shop Name", amount, AVG(amount) FROM orders GROUP BY ALL LIMIT 1'
+        )
+        with warehouse.snapshot():
+            warehouse.load("orders", tmp_path / "b.csv")
+            assert rows_of(result.to_arrow()) == [("x", 1, 1)]
+        assert rows_of(result.to_arrow()) == [("x", 5, 2.5)]
+        warehouse.save("goals", pa.table({"shop": ["x"], "goal": [10]}))
+        joined = """SELECT amount / goals.goal FROM saved.goals
+                    JOIN (SELECT "Shop Name" AS shop, amount FROM orders GROUP BY ALL) USING (shop)"""
+        assert rows_of(warehouse.sql(joined).to_arrow()) == [(0.5,)]
+
+
+def test_the_command_takes_parameters_and_standard_input(retail_file, plain):
+    statement = "SELECT date.year, units FROM sales WHERE date.year >= $y GROUP BY ALL;\n"
+    arguments = ["sql", str(retail_file), "-", "-p", "y=2025", "--format", "csv"]
+    done = CliRunner().invoke(main, arguments, input=statement, catch_exceptions=False)
+    [(units,)] = plain.sql("SELECT sum(quantity) FROM f WHERE year = 2025").fetchall()
+    assert done.stdout.split() == ["date.year,units", f"2025,{units}"]
