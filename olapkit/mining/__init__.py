@@ -12,7 +12,33 @@ from typing import Any
 
 METHODS: dict[str, str] = {
     # Patterns
+    "itemsets": "patterns.itemsets",
+    "rules": "patterns.rules",
+    "sequences": "patterns.sequences",
+    "sax": "patterns.series",
+    "lag_rules": "patterns.series",
+    "tiling": "patterns.tiling",
     # Discovery and preparation
+    "characterize": "discovery.induction",
+    "discriminate": "discovery.induction",
+    "explain_change": "discovery.changes",
+    "exceptions": "discovery.exceptional",
+    "trends": "discovery.trending",
+    "trajectories": "discovery.shapes",
+    "comovements": "discovery.pairs",
+    "profile": "preparation.profiling",
+    "correlations": "preparation.dependence",
+    "impute": "preparation.preparing",
+    "smooth": "preparation.preparing",
+    "outliers": "preparation.preparing",
+    "scale": "preparation.preparing",
+    "encode": "preparation.preparing",
+    "discretize": "preparation.preparing",
+    "reduce": "preparation.preparing",
+    "select_features": "preparation.preparing",
+    "prepare": "preparation.preparing",
+    "sample": "preparation.sampling",
+    "near_duplicates": "preparation.duplicates",
     # Classification and clustering
     # Graphs, relations, text, web logs, places and media
 }
@@ -20,6 +46,7 @@ METHODS: dict[str, str] = {
 
 OTHERS = {
     "Mined": "results",
+    "Preparation": "preparation.pipeline",
     "run_task": "tasks",
 }
 """The other public names."""

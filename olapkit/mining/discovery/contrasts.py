@@ -1,0 +1,125 @@
+"""How far each cell's change between two periods departs from that of the other cells."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from olapkit.mining.discovery.cells import Flags, Floats
+from olapkit.mining.discovery.measures import Measure
+from olapkit.mining.discovery.significance import Noise, quotient, two_sided
+from olapkit.mining.discovery.survey import Slab
+
+ENOUGH_FACTS = 10
+
+
+class Contrast(NamedTuple):
+    """For each cell of a slab: how much of the departure it explains, and its score.
+
+    `own` is the size of its own change, which tells a cell from its complement.
+    """
+
+    slab: Slab
+    gains: Floats
+    scores: Floats
+    own: Floats
+
+    @property
+    def is_large(self) -> Flags:
+        return np.asarray(self.slab.counts.sum(axis=1) >= ENOUGH_FACTS)
+
+
+def contrast(slab: Slab, total: Slab, measure: Measure) -> Contrast:
+    compare = _ratios if measure.y else _amounts if measure.is_amount else _values
+    gaps, variances, weights = compare(slab, total)
+    inside = (weights > 0) & (weights < 1 - 1e-9)
+    scores = quotient(gaps, np.sqrt(np.where(inside, variances.clip(min=0), np.nan)), 0)
+    gains = np.nan_to_num(quotient(gaps**2, np.where(inside, weights * (1 - weights), 0)))
+    return Contrast(slab, gains, scores, np.nan_to_num(np.abs(np.diff(slab.values)[:, 0])))
+
+
+def _amounts(slab: Slab, total: Slab) -> tuple[Floats, Floats, Floats]:
+    """If nothing happened in a cell, each of its facts is as likely as any to be a later one.
+
+    The variance comes from the cell's own facts, so a single huge one is no finding.
+    """
+    sizes, whole = (each.parts.get("size", np.abs(each.values)) for each in (slab, total))
+    later = quotient(whole[0, 1], whole.sum(), 0.5)
+    sides = np.array([-later, 1 - later])
+    weights = quotient(sizes.sum(axis=1), whole.sum(), 0)
+    gaps = slab.values @ sides - weights * (total.values[0] @ sides)
+    if "xx" in slab.parts:
+        squares = _with_the_rest(slab.parts["xx"].sum(axis=1), total.parts["xx"].sum(), weights)
+    else:
+        size = sizes.sum(axis=1)
+        squares = size * quotient(size, slab.counts.sum(axis=1), 1).clip(min=1) * (1 - weights)
+    return gaps, later * (1 - later) * squares, weights
+
+
+def _ratios(slab: Slab, total: Slab) -> tuple[Floats, Floats, Floats]:
+    """A cell pulls a ratio R by sum(x - R y) / sum(y): through its own rate, or its weight."""
+    ratio, scale = total.values[0], quotient(1, total.parts["y"][0])
+
+    def squares(of: Slab) -> Floats:
+        spread = of.parts["xx"] - 2 * ratio * of.parts["xy"] + ratio**2 * of.parts["yy"]
+        return np.asarray((spread * scale**2).sum(axis=1))
+
+    pulls = (slab.parts["x"] - ratio * slab.parts["y"]) * scale
+    pulls[np.abs(pulls) < 1e-12 * np.abs(ratio)] = 0
+    weights = (slab.parts["y"] * scale).mean(axis=1)
+    return (
+        pulls[:, 1] - pulls[:, 0],
+        _with_the_rest(squares(slab), squares(total)[0], weights),
+        weights,
+    )
+
+
+def _values(slab: Slab, total: Slab) -> tuple[Floats, Floats, Floats]:
+    """Nothing is known of the measure but that more facts make it steadier."""
+    weights = quotient(slab.counts.sum(axis=1), total.counts.sum(), 0)
+    gaps = (np.diff(slab.values)[:, 0] - np.diff(total.values)[0, 0]) * weights
+    return gaps, (1 / slab.counts.clip(min=1)).sum(axis=1) * weights**2 * (1 - weights), weights
+
+
+def _with_the_rest(own: Floats, whole: float, weights: Floats) -> Floats:
+    return own * (1 - weights) ** 2 + (whole - own) * weights**2
+
+
+def is_regular(contrasts: Sequence[Contrast], total: Slab) -> bool:
+    """Whether cells get facts by schedule, as in a table of monthly figures, and not by chance."""
+    later = float(quotient(total.counts[0, 1], total.counts.sum(), 0.5))
+    counts = np.vstack([each.slab.counts for each in contrasts])
+    chance = later * (1 - later) * counts.sum(axis=1)
+    return bool(quotient((counts @ [-later, 1 - later]) ** 2, chance, 1).mean() < 0.2)
+
+
+def p_values(
+    contrasts: Sequence[Contrast], background: Sequence[Contrast], measure: Measure, regular: bool
+) -> list[Floats]:
+    """Judge the scores by how widely those of the `background` scatter, cuboid by cuboid.
+
+    Facts that come by chance scatter at least as much as chance has it, and often more, as the
+    lines of a ticket come together.
+    """
+    is_known = bool(measure.x) or measure.is_amount
+    samples = [c.scores[np.isfinite(c.scores) & (regular | c.is_large)] ** 2 for c in background]
+    if is_known:
+        noises = [Noise.of(each, fitted=1) for each in samples]
+    else:  # medians and the like move in jumps, so their scores have long tails
+        noises = [Noise(each.mean() if len(each) else 1, max(len(each) - 1, 0)) for each in samples]
+    freedoms = np.array([each.freedom for each in noises])
+    variance = float(quotient(freedoms @ [each.variance for each in noises], freedoms.sum(), 1))
+    pooled = Noise(variance, freedoms.max() if regular else freedoms.sum())
+    found = []
+    for each, own in zip(contrasts, noises, strict=True):
+        variance, freedom = own.toward(pooled)
+        if is_known and not regular:
+            scores = each.scores / max(variance, 1) ** 0.5
+            found.append(np.where(each.is_large, two_sided(scores), np.nan))
+        else:
+            scores = np.where(regular | each.is_large, each.scores, np.nan)
+            scores = np.where(np.abs(scores) < 1e-9, 0, scores) / max(variance, 1e-24) ** 0.5
+            found.append(two_sided(scores, freedom if is_known else min(freedom, 6)))
+    return found

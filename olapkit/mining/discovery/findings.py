@@ -1,0 +1,187 @@
+"""What the searches over series share: their scope, their shortlist, and their result."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from olapkit.api import Query
+from olapkit.mining.discovery import cells
+from olapkit.mining.discovery.cells import Axis, Cell, Floats
+from olapkit.mining.discovery.measures import dissect
+from olapkit.mining.discovery.periods import read_periods
+from olapkit.mining.discovery.significance import adjust
+from olapkit.mining.discovery.survey import MOST_CELLS, Cuboid, Slab, Survey
+from olapkit.mining.methods import bad_value
+from olapkit.mining.reading import has_cells, no_data
+from olapkit.mining.results import Mined
+from olapkit.output import charts
+
+MOST_DRAWN = 6
+
+
+class Findings(Mined):
+    """Rows about cells. `cells` has each row's members by level, ready for `slice`."""
+
+    def __init__(
+        self,
+        q: Query,
+        table: pa.Table,
+        summary: str,
+        formats: Mapping[str, str],
+        cells: Sequence[Cell],
+    ) -> None:
+        super().__init__(q, table, summary, formats)
+        self.cells = list(cells)
+
+
+class Drawn(Findings):
+    """Findings whose picture is a panel of `lines` for each of the first few."""
+
+    periods: Sequence[str] = ()
+    panels: Sequence[tuple[str, Mapping[str, Floats]]] = ()
+
+    def plot(self, kind: str | None = None, title: str = "") -> Any:
+        """The series behind the first findings."""
+        traces, x = [], [charts.label(each) for each in self.periods]
+        for at, (_, lines) in enumerate(self.panels, 1):
+            for color, (name, values) in zip(charts.COLORS, lines.items(), strict=False):
+                style = {"mode": "lines", "name": charts.label(name), "line": {"color": color}}
+                traces.append({"type": "scatter", "x": x, "y": values, "yaxis": f"y{at}", **style})
+        above = {
+            "x": 0,
+            "y": 1,
+            "xref": "paper",
+            "xanchor": "left",
+            "yanchor": "bottom",
+            "showarrow": False,
+        }
+        names = [
+            {"text": charts.label(name), "yref": f"y{at if at > 1 else ''} domain", **above}
+            for at, (name, _) in enumerate(self.panels, 1)
+        ]
+        grid = {"rows": max(len(names), 1), "columns": 1, "ygap": 0.3}
+        layout = {
+            "grid": grid,
+            "annotations": names,
+            "height": 120 + 170 * len(names),
+            "showlegend": False,
+        }
+        return charts.figure(traces, title, xaxis={"type": "category"}, hovermode="x", **layout)
+
+
+def survey_along(
+    q: Query, axis: Axis, least: int, *, is_ordered: bool = True, squares: bool = False
+) -> Survey:
+    """A survey of the query's first measure, over at least so many periods."""
+    measure, periods = dissect(q), read_periods(q, axis, is_ordered=is_ordered)
+    periods, notes = periods.whole() if measure.is_amount else (periods, [])
+    if len(periods) < least:
+        cause = f"This needs {least} members of {axis.name}, and the query has {len(periods)}."
+        raise no_data(cause, "widen the filter, or name a finer level as 'over'.")
+    return Survey(measure, periods, squares, notes=notes)
+
+
+def search(q: Query, survey: Survey, levels: Sequence[str], depth: int) -> Iterator[Slab]:
+    """The query's own cells, or else the total and each cuboid whose series are not mostly empty."""
+    if has_cells(q) and not levels:
+        yield survey.own(q)
+        return
+    if q.request.having or q.request.top is not None or q.request.limit is not None:
+        raise bad_value("levels", levels, "search without 'having', 'top' and 'limit'; set 'k'.")
+    cuboids = survey.cuboids(q, depth, [Axis.of(q, name) for name in levels])
+    most = min(MOST_CELLS, 4 * int(survey.periods.counts.sum()))
+    dense = [each for each in cuboids if len(each) == 1 or survey.cells(each) <= most]
+    if skipped := len(cuboids) - len(dense):
+        survey.notes.append(
+            f"Not searched, having too many cells for their facts: {skipped:,} cuboids."
+        )
+    yield from survey.slabs(q, [(), *dense])
+
+
+class Finding(NamedTuple):
+    """A line of a slab, in one period or over all. `sign` tells a rise from a fall."""
+
+    axes: Cuboid
+    cell: Cell
+    period: int
+    sign: int
+    p_value: float
+    q_value: float
+    figures: Mapping[str, Any]
+
+
+@dataclass
+class Shortlist:
+    """Counts all tests, and keeps those that could pass at the false discovery `rate`."""
+
+    rate: float
+    tests: int = 0
+    passed: int = 0
+    _slabs: list[tuple[Cuboid, pa.Table, Mapping[str, Any]]] = field(default_factory=list)
+    _kept: list[Floats] = field(default_factory=list)
+
+    def add(self, slab: Slab, p_values: Floats, strengths: Floats, **figures: Any) -> None:
+        """Take a slab's tests, by line and period. `figures` have an item for each line."""
+        self.tests += int((~np.isnan(p_values)).sum())
+        lines, periods = np.nonzero(p_values <= self.rate)
+        used, places = np.unique(lines, return_inverse=True)
+        which = np.full(len(lines), len(self._slabs))
+        members = slab.members.take(used) if slab.axes else slab.members
+        self._slabs.append(
+            (slab.axes, members, {name: each[used] for name, each in figures.items()})
+        )
+        self._kept.append(
+            np.column_stack(
+                [which, places, periods, p_values[lines, periods], strengths[lines, periods]]
+            )
+        )
+
+    def best(self, k: int, *, redundant: bool) -> list[Finding]:
+        """The strongest that pass, less those that overlap a stronger one of their period and sign."""
+        kept = np.vstack(self._kept)
+        q_values = adjust(kept[:, 3], self.tests)
+        passing = np.flatnonzero(q_values <= self.rate)
+        self.passed = len(passing)
+        widths = np.array([len(axes) for axes, _, _ in self._slabs])[kept[passing, 0].astype(int)]
+        found: list[Finding] = []
+        for at in passing[np.lexsort((widths, -np.abs(kept[passing, 4]).astype(np.float32)))]:
+            (axes, members, figures), line = self._slabs[int(kept[at, 0])], int(kept[at, 1])
+            cell = {name: members[name][line].as_py() for name in members.column_names}
+            period, sign = int(kept[at, 2]), int(np.sign(kept[at, 4]))
+            rivals = (f for f in found if (f.period, f.sign) == (period, sign) and f.axes != axes)
+            if redundant or not any(cells.overlap(cell, each.cell) for each in rivals):
+                own = {name: each[line] for name, each in figures.items()}
+                found.append(Finding(axes, cell, period, sign, kept[at, 3], q_values[at], own))
+            if len(found) == k:
+                break
+        return found
+
+    def naming(self, found: Sequence[Finding]) -> dict[str, Any]:
+        """The level columns if one cuboid was read, and else each cell in words."""
+        if len(self._slabs) > 1:
+            return {"cell": pa.array([cells.describe(f.axes, f.cell) for f in found], pa.string())}
+        schema = self._slabs[0][1].schema
+        return {
+            each.name: pa.array([f.cell[each.name] for f in found], each.type) for each in schema
+        }
+
+    def summary(self, found: Sequence[Finding], what: str, notes: Sequence[str]) -> str:
+        lead = (
+            f"{self.passed:,} of {self.tests:,} {what} at a false discovery rate of {self.rate:.3g}"
+        )
+        tail = (
+            f"; the {len(found):,} strongest that differ are shown."
+            if len(found) < self.passed
+            else "."
+        )
+        return "\n".join([lead + tail, *notes])
+
+
+def numbers(values: Sequence[Any]) -> pa.Array:
+    """Floats, with NULL for NaN."""
+    return pa.array(np.array(values, float), pa.float64(), from_pandas=True)

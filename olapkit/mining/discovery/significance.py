@@ -1,0 +1,60 @@
+"""Telling findings from noise when very many cells are tested."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from olapkit.errors import require
+from olapkit.mining.discovery.cells import Floats
+
+FORMATS = {"p_value": ".1e", "q_value": ".1e"}
+
+
+class Noise(NamedTuple):
+    """The variance of some scores, and the degrees of freedom behind that estimate."""
+
+    variance: float
+    freedom: float
+
+    @classmethod
+    def of(cls, squares: Floats, fitted: int = 0) -> Noise:
+        """From squared scores, of which a few may be true findings: large ones are capped."""
+        if len(squares) <= fitted:
+            return cls(1.0, 0.0)
+        cap = 6.25 * np.median(squares) / 0.455
+        return cls(float(np.minimum(squares, cap).mean() / 0.977), 0.8 * (len(squares) - fitted))
+
+    def toward(self, prior: Noise, weight: float = 10) -> Noise:
+        """Pooled with a wider estimate, which counts as so many degrees of freedom."""
+        weight = min(weight, prior.freedom)
+        if not (freedom := self.freedom + weight):
+            return self
+        return Noise((self.variance * self.freedom + prior.variance * weight) / freedom, freedom)
+
+
+def two_sided(scores: Floats, freedom: Any = np.inf) -> Floats:
+    """P-values of Student's t. A score that is NaN, or has no freedom, was not tested."""
+    special = require("scipy.special", "mining")
+    degrees = np.broadcast_to(np.minimum(freedom, 1e6), scores.shape)
+    found = np.where(np.isnan(scores) | (degrees <= 0), np.nan, 1.0)
+    telling = (found == 1) & (scores != 0)
+    found[telling] = 2 * special.stdtr(degrees[telling], -np.abs(scores[telling]))
+    return found
+
+
+def adjust(p_values: Floats, tests: int | None = None) -> Floats:
+    """Benjamini and Hochberg's q-values. These may be just the least p-values of more `tests`."""
+    p_values = np.asarray(p_values, float)
+    order = np.argsort(p_values, kind="stable")
+    scaled = p_values[order] * (tests or len(order)) / np.arange(1, len(order) + 1)
+    found = np.empty(len(order))
+    found[order] = np.minimum.accumulate(scaled[::-1])[::-1].clip(max=1)
+    return found
+
+
+def quotient(top: Any, bottom: Any, otherwise: float = np.nan) -> Floats:
+    """`top / bottom`, or `otherwise` where `bottom` is 0."""
+    top, bottom = np.broadcast_arrays(np.asarray(top, float), np.asarray(bottom, float))
+    return np.divide(top, bottom, out=np.full(top.shape, otherwise, float), where=bottom != 0)

@@ -1,0 +1,104 @@
+"""Arrow columns as numbers and as categories."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from olapkit.errors import OlapError
+from olapkit.output.values import is_number as is_number
+
+Floats: TypeAlias = NDArray[np.float64]
+Codes: TypeAlias = NDArray[np.int64]
+Flags: TypeAlias = NDArray[np.bool_]
+
+
+def floats(column: Any) -> Floats:
+    """A column's numbers, with NaN for those that are NULL or not finite."""
+    values = pc.cast(column, pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+    return np.where(np.isfinite(values), values, np.nan)
+
+
+def numbers(table: pa.Table, name: str) -> Floats:
+    """The numbers of a column that has to hold numbers."""
+    column = table[name]
+    if column.null_count == len(column):
+        return np.full(len(column), np.nan)
+    if not is_number(column.type):
+        cause = f"'{name}' holds {column.type} values, where numbers are needed."
+        raise OlapError(
+            "not-a-number", cause, "name a column of numbers, or encode this one first."
+        )
+    return floats(column)
+
+
+def known(table: pa.Table, name: str) -> Floats:
+    """A column's numbers without the missing ones."""
+    values = numbers(table, name)
+    return values[~np.isnan(values)]
+
+
+def matrix(table: pa.Table, names: Sequence[str]) -> Floats:
+    found = np.empty((table.num_rows, len(names)))
+    for at, name in enumerate(names):
+        found[:, at] = numbers(table, name)
+    return found
+
+
+def array(values: Floats) -> pa.Array:
+    """Numbers as Arrow, with NULL for NaN."""
+    return pa.array(values, pa.float64(), mask=np.isnan(values))
+
+
+def texts(column: Any) -> pa.ChunkedArray:
+    """Values as text, by which categories are matched: 2, 2.0 and 2.00 are one."""
+    if pa.types.is_decimal(column.type):
+        return pc.replace_substring_regex(
+            pc.cast(column, pa.string()), r"(\.\d*[1-9])0+$|\.0+$", r"\1"
+        )
+    return pc.cast(_without_nan(column), pa.string())
+
+
+def is_missing(column: Any) -> Flags:
+    if is_number(column.type):
+        return np.isnan(floats(column))
+    return np.asarray(column.is_null())
+
+
+def tally(column: Any) -> tuple[list[str], Codes]:
+    """The distinct values as text, in the order of the values, and how often each occurs."""
+    if pa.types.is_dictionary(column.type):
+        column = pc.cast(column, column.type.value_type)
+    if column.null_count == len(column):
+        return [], np.zeros(0, np.int64)
+    found = pc.value_counts(_without_nan(column).drop_null())
+    found = found.take(pc.sort_indices(found.field("values")))
+    return texts(found.field("values")).to_pylist(), found.field("counts").to_numpy()
+
+
+def codes(column: Any, categories: Sequence[str] | None = None) -> Codes:
+    """Each value's position among the categories, or -1 if it is missing or not one of them."""
+    listed = pa.array(tally(column)[0] if categories is None else categories, pa.string())
+    return np.asarray(pc.index_in(texts(column), listed).fill_null(-1), np.int64)
+
+
+def replace(table: pa.Table, old: Sequence[str], new: Mapping[str, Any]) -> pa.Table:
+    """Put new columns where the first of the old ones stood, or last if there are none."""
+    names = [name for name in table.column_names if name not in old]
+    at = min((table.column_names.index(name) for name in old), default=len(names))
+    if taken := sorted(set(names) & set(new)):
+        cause = f"Two columns of the result would be called '{taken[0]}'."
+        raise OlapError("repeated-name", cause, "give the existing one another name.")
+    order = [*names[:at], *new, *names[at:]]
+    return pa.table({name: new[name] if name in new else table[name] for name in order})
+
+
+def _without_nan(column: Any) -> Any:
+    if pa.types.is_floating(column.type):
+        return pc.if_else(pc.is_finite(column), column, None)
+    return column
