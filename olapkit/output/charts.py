@@ -26,7 +26,8 @@ COLORS = (
     *("#8a6a4a", "#d884ad", "#6f7b88", "#b0b545", "#173247", "#efc75e"),
 )
 CONFIG = {"displayModeBar": False, "responsive": True}
-_AXIS = {"automargin": True, "gridcolor": "#e9edf2", "zerolinecolor": "#b4bdc9"}
+_AXIS: dict[str, Any] = {"automargin": True, "gridcolor": "#e9edf2", "zerolinecolor": "#b4bdc9"}
+_AXIS |= {"title": {"font": {"size": 12}}}
 _TEMPLATE = {
     "layout": {
         "colorway": COLORS,
@@ -50,12 +51,20 @@ def chart(table: pa.Table, shape: Shape, kind: str | None = None, title: str = "
     Time makes lines, other levels make bars, and two levels with many members make a heatmap.
     Measures in different units get a panel each. An empty cell is a gap, never a zero.
     """
+    plot, kind = plan_chart(table, shape, kind)
+    traces, layout = KINDS[kind](plot)
+    return figure(traces, title, **layout)
+
+
+def plan_chart(table: pa.Table, shape: Shape, kind: str | None) -> tuple[Plot, str]:
+    """The series to draw and the kind of chart, for any library to draw."""
     if kind is not None and kind not in KINDS:
         cause = f"There is no kind of chart '{kind}'."
         raise OlapError("unknown-chart", cause, suggest(kind, KINDS, "kinds"))
     plot = read_plot(table, shape, split=kind != "scatter")
-    traces, layout = KINDS[kind or fitting_kind(plot)](plot)
-    return figure(traces, title, **layout)
+    if kind == "scatter" and len(plot.measures) < 2:
+        raise OlapError("bad-chart", "A scatter chart needs two measures.", "add a measure.")
+    return plot, kind or _fitting_kind(plot)
 
 
 def figure(traces: Iterable[Mapping[str, Any]], title: str = "", **layout: Any) -> Figure:
@@ -82,7 +91,7 @@ def embed(figure: Figure, id: str) -> str:
     return str(figure.to_html(full_html=False, include_plotlyjs=False, div_id=id, config=CONFIG))
 
 
-def fitting_kind(plot: Plot) -> str:
+def _fitting_kind(plot: Plot) -> str:
     if not plot.levels:
         return "figures"
     if len(plot.members) > len(COLORS):
@@ -187,8 +196,6 @@ def _heatmap(plot: Plot) -> _Drawing:
 
 
 def _scatter(plot: Plot) -> _Drawing:
-    if len(plot.measures) < 2:
-        raise OlapError("bad-chart", "A scatter chart needs two measures.", "add a measure.")
     x, y = plot.series[:2]
     points = zip(plot.categories, _texts(x), _texts(y), strict=True)
     trace = {"type": "scatter", "mode": "markers", "x": _floats(x.values), "y": _floats(y.values)}
@@ -222,7 +229,8 @@ def _category_axis(plot: Plot, *, horizontal: bool) -> dict[str, Any]:
 
 
 def _value_axis(panel: Sequence[Series]) -> dict[str, Any]:
-    title = ", ".join(dict.fromkeys(series.measure for series in panel))
+    measures = {series.measure for series in panel}
+    title = measures.pop() if len(measures) == 1 else ""  # The legend names several.
     return {"title": {"text": label(title), "standoff": 8}, "rangemode": "tozero", **_ticks(panel)}
 
 
@@ -230,7 +238,8 @@ def _ticks(panel: Sequence[Series]) -> dict[str, Any]:
     style: NumberFormat | None = panel[0].format if panel else None
     if style is None:
         return {}
-    ticks = {"tickprefix": label(style.prefix), "ticksuffix": label(style.suffix)}
+    ticks: dict[str, Any] = {"tickprefix": label(style.prefix), "ticksuffix": label(style.suffix)}
+    ticks["separatethousands"] = style.comma
     return ticks | ({"tickformat": "~%"} if style.kind == "%" else {"exponentformat": "B"})
 
 

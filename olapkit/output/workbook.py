@@ -104,7 +104,7 @@ class Workbook:
         elif isinstance(value, bool):
             sheet.write_boolean(row, column, value, self.style(**look))
         elif _fits_number(value):
-            sheet.write_number(row, column, float(value), self.style(**look))
+            sheet.write_number(row, column, value, self.style(**look))
         elif _fits_date(value):
             look["num_format"] = _DATE_FORMATS[type(value)]
             sheet.write_datetime(row, column, value, self.style(**look))
@@ -126,7 +126,11 @@ def _fits_number(value: Any) -> bool:
         return math.isfinite(value)
     if isinstance(value, int):
         return abs(value) < 10**15
-    return isinstance(value, Decimal) and Decimal(f"{float(value):.16g}") == value
+    # XlsxWriter writes 16 digits, and Excel reads them into a float.
+    return (
+        isinstance(value, Decimal)
+        and Decimal(f"{value:.16g}") == Decimal(str(float(value))) == value
+    )
 
 
 def _fits_date(value: Any) -> bool:

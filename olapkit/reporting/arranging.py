@@ -28,16 +28,18 @@ def arrange(table: pa.Table, shape: Shape, statement: Statement) -> pa.Table:
             "This query makes totals, but nothing tells them from the unknown member.",
             f"select GROUPING(...) of all the label columns, in their order, AS {GROUPING}.",
         )
-    if not shape.columns and not has_grouping and statement.has_order:
+    if not shape.columns and not has_grouping:
         return table
     cells = list(read_cells(table.to_reader(), shape))
-    order = _row_order(cells, keep=statement.has_order)
     if shape.columns:
         _check_cells_are_distinct(cells)
         pivoted = {table.column_names.index(level.name) for level in shape.columns}
-        numbers = _column_numbers(cells, keep=pivoted <= set(statement.ordered))
-        table = table.append_column(COLUMN, pa.array(numbers, pa.int64()))
-    return table.take(pa.array(order, pa.int64()))
+        follows_query = not statement.has_order or pivoted <= set(statement.ordered)
+        columns = _numbered(_column_order(cells, follows_query=follows_query))
+        table = table.append_column(COLUMN, pa.array([columns[c.column] for c in cells], "int64"))
+    rows = _numbered(_row_order(cells, is_ordered=statement.has_order))
+    order = sorted(range(len(cells)), key=lambda index: rows[cells[index].row])
+    return table.take(pa.array(order, "int64"))
 
 
 def _rows_before_columns(table: pa.Table, shape: Shape) -> pa.Table:
@@ -61,34 +63,34 @@ def _by_value(position: Position) -> list[Any]:
     return [(is_total, natural_key(member)) for is_total, member in _steps(position)]
 
 
-def _row_order(cells: Sequence[Cell], *, keep: bool) -> list[int]:
-    indexes = range(len(cells))
-    if not keep:
-        return sorted(indexes, key=lambda index: _by_value(cells[index].row))
-    # A member stands where the query put its most totalled cell, so that ORDER BY a measure
-    # ranks regions by their totals, and the stores of each by theirs.
-    places: dict[tuple[Any, ...], int] = {}
-    paths = [list(accumulate((step,) for step in _steps(cell.row))) for cell in cells]
-    for index in sorted(indexes, key=lambda i: (-cells[i].row.grouping, -cells[i].column.grouping)):
-        for path in paths[index]:
-            places.setdefault(path, index)
-    if not any(cell.row.grouping for cell in cells):
-        return sorted(indexes, key=lambda index: [places[path] for path in paths[index][-1:]])
-    return sorted(indexes, key=lambda index: [(p[-1][0], places[p]) for p in paths[index]])
+def _row_order(cells: Sequence[Cell], *, is_ordered: bool) -> list[Position]:
+    if not is_ordered:
+        rows = sorted({cell.row for cell in cells}, key=_by_value)
+        return merge_orders([(cell.column, cell.row) for cell in cells], rows)
+    places: dict[Position, int] = {}  # A row stands where the query put its total, if it has one.
+    for index, cell in sorted(enumerate(cells), key=lambda pair: -pair[1].column.grouping):
+        places.setdefault(cell.row, index)
+    return sorted(places, key=places.__getitem__)
 
 
-def _column_numbers(cells: Sequence[Cell], *, keep: bool) -> list[int]:
+def _column_order(cells: Sequence[Cell], *, follows_query: bool) -> list[Position]:
     columns = sorted({cell.column for cell in cells}, key=_by_value)
-    if keep:
-        merged = merge_orders([(cell.row, cell.column) for cell in cells], columns)
+    return merge_orders([(c.row, c.column) for c in cells], columns) if follows_query else columns
+
+
+def _numbered(positions: list[Position]) -> dict[Position, int]:
+    """Number an axis, with each total after its members and each group where its total stood.
+
+    So ORDER BY a measure ranks regions by their totals, and the stores of each by their own.
+    """
+    if any(position.grouping for position in positions):
+        paths = {at: list(accumulate((step,) for step in _steps(at))) for at in positions}
         places: dict[tuple[Any, ...], int] = {}
-        paths = {at: list(accumulate((step,) for step in _steps(at))) for at in merged}
-        for index, position in enumerate(merged):
+        for index, position in sorted(enumerate(positions), key=lambda pair: -pair[1].grouping):
             for path in paths[position]:
                 places.setdefault(path, index)
-        columns.sort(key=lambda at: [(path[-1][0], places[path]) for path in paths[at]])
-    numbers = {position: number for number, position in enumerate(columns)}
-    return [numbers[cell.column] for cell in cells]
+        positions = sorted(positions, key=lambda at: [(p[-1][0], places[p]) for p in paths[at]])
+    return {position: number for number, position in enumerate(positions)}
 
 
 def _check_cells_are_distinct(cells: Sequence[Cell]) -> None:

@@ -41,6 +41,10 @@ class Block:
     def is_chart(self) -> bool:
         return self.show not in ("table", "figures", "none")
 
+    @property
+    def chart_kind(self) -> str | None:
+        return None if self.show == "chart" else self.show
+
 
 @dataclass(frozen=True, slots=True)
 class Document:
@@ -106,7 +110,7 @@ def _block(token: Token, place: Place) -> Block:
         fix = "put settings inside the block, on lines like '--| show: chart'."
         raise OlapError("bad-block", f"Nothing may follow 'sql' in '```{token.info}'.", fix)
     lines = (
-        line[mark.end() :] if (mark := _SETTING.match(line)) else ""
+        "   " + line[mark.end() :] if (mark := _SETTING.match(line)) else ""
         for line in token.content.split("\n")
     )
     settings = parse_yaml("\n" * (place.line or 0) + "\n".join(lines), place.file, "a block")

@@ -58,6 +58,12 @@ class Exhibit:
     table: pa.Table
     shape: Shape
     labels: Mapping[str, str]
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def note(self) -> str:
+        """What stands below the result: the block's own note, then the query's."""
+        return " ".join(filter(None, (self.block.note, *self.warnings)))
 
     def labelled(self) -> tuple[pa.Table, Shape]:
         def headings(levels: Sequence[Heading]) -> tuple[Heading, ...]:
@@ -114,14 +120,14 @@ def run_block(
         raise unknown_parameter(unknown[0], parameters)
     result = warehouse.sql(statement.sql, {name: parameters[name] for name in statement.parameters})
     table = _read(pa.RecordBatchReader.from_stream(result), block)
-    names = table.column_names
-    rows, pivot = _axes(block, table, statement, result.shape)
+    names, known = table.column_names, result.shape
+    rows, pivot = _axes(block, table, statement, known)
+    growths = {name: "+.1%" for name in names if name.split("_")[-1] == "growth"}
     shape = Shape(
         tuple(Heading(name, is_time=_is_time(name, table[name])) for name in rows),
         tuple(Heading(name, is_time=_is_time(name, table[name])) for name in pivot),
         tuple(name for name in names if name not in (*rows, *pivot, GROUPING)),
-        {name: "+.1%" for name in names if name.split("_")[-1] == "growth"}
-        | _settings(names, {**result.shape.formats, **formats}, block.formats),
+        {**known.formats, **growths, **_settings(names, formats, block.formats)},
     )
     table = arrange(table, shape, statement)
     return Exhibit(block, table, shape, _labels(table, _settings(names, labels, block.labels)))

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import logging
 import re
+import threading
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
@@ -27,7 +30,6 @@ class Report:
     """A document whose text has its values, and the result of each block by its token's index."""
 
     document: Document
-    parameters: Mapping[str, object]
     exhibits: Mapping[int, Exhibit]
 
 
@@ -36,10 +38,9 @@ def fill(document: Document, warehouse: Warehouse, given: Mapping[str, object]) 
     exhibits = {}
     with warehouse.snapshot():
         for index, block in document.blocks.items():
-            with mistakes.collect(block.place):
-                exhibits[index] = run_block(
-                    block, warehouse, parameters, document.formats, document.labels
-                )
+            with mistakes.collect(block.place), _listening() as heard:
+                exhibit = run_block(block, warehouse, parameters, document.formats, document.labels)
+                exhibits[index] = replace(exhibit, warnings=tuple(dict.fromkeys(heard)))
     mistakes.raise_any()
     named = {exhibit.block.name: exhibit for exhibit in exhibits.values() if exhibit.block.name}
     values, top = _Values(parameters, named, mistakes), Place(str(document.path), 1)
@@ -51,7 +52,25 @@ def fill(document: Document, warehouse: Warehouse, given: Mapping[str, object]) 
     )
     exhibits = {i: replace(one, block=values.in_block(one.block)) for i, one in exhibits.items()}
     mistakes.raise_any()
-    return Report(filled, parameters, exhibits)
+    return Report(filled, exhibits)
+
+
+@contextmanager
+def _listening() -> Iterator[list[str]]:
+    """Collect this thread's notes, such as that of a partial period, which a reader needs too."""
+    heard: list[str] = []
+    thread, log = threading.get_ident(), logging.getLogger("olapkit")
+
+    def keep(record: logging.LogRecord) -> bool:
+        if record.levelno == logging.WARNING and threading.get_ident() == thread:
+            heard.append(record.getMessage())
+        return True
+
+    log.addFilter(keep)
+    try:
+        yield heard
+    finally:
+        log.removeFilter(keep)
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,16 +83,26 @@ class _Values:
 
     def in_tokens(self, tokens: Sequence[Token], place: Place) -> Iterator[Token]:
         """Values go in after the Markdown is parsed, so that no data is read as Markdown."""
+        previous = ""
         for token in tokens:
             place = place._replace(line=token.map[0] + 1) if token.map else place
             if token.type in ("softbreak", "hardbreak"):
                 place = place._replace(line=(place.line or 0) + 1)
             if token.children:
-                yield token.copy(children=list(self.in_tokens(token.children, place)))
+                children = list(self.in_tokens(token.children, place))
+                is_void = previous == "paragraph_open" and self._quotes_no_rows(token.children)
+                yield token.copy(children=[] if is_void else children)
             elif token.type == "text":
                 yield token.copy(content=self.in_text(token.content, place))
             else:
                 yield token
+            previous = token.type
+
+    def _quotes_no_rows(self, tokens: Sequence[Token]) -> bool:
+        """A sentence about the worst month has nothing to say when there is none."""
+        texts = (token.content for token in tokens if token.type == "text")
+        names = {name.partition(".")[0] for text in texts for name, _ in _REFERENCE.findall(text)}
+        return any(not self.exhibits[name].table.num_rows for name in names & self.exhibits.keys())
 
     def in_block(self, block: Block) -> Block:
         title, note = (self.in_text(text, block.place) for text in (block.title, block.note))

@@ -65,17 +65,17 @@ def _is_drawn(exhibit: Exhibit) -> bool:
 
 def _exhibit(exhibit: Exhibit, id: str) -> str:
     block = exhibit.block
-    if block.show == "none":
-        return ""
+    if block.show == "none":  # Its values are in the text, so its warnings still matter.
+        return _tag("figure", _text("small", exhibit.note))
     if block.show == "figures":
         content = f'<dl class="figures">{"".join(map(_figure, exhibit.figures()))}</dl>'
     else:
         content = "".join(html.draw(exhibit.grid(), caption=not block.title))
     if _is_drawn(exhibit):
-        figure = charts.chart(*exhibit.labelled(), None if block.show == "chart" else block.show)
+        figure = charts.chart(*exhibit.labelled(), block.chart_kind)
         figure.update_layout(height=min(figure.layout.height, 860) * 0.85, margin={"t": 10})
         content = f"{charts.embed(figure, id)}<details><summary>Data</summary>{content}</details>"
-    caption, note = _text("figcaption", block.title), _text("small", block.note)
+    caption, note = _text("figcaption", block.title), _text("small", exhibit.note)
     return f"<figure>{caption}{content}{note}</figure>\n"
 
 

@@ -11,10 +11,10 @@ from xlsxwriter.utility import quote_sheetname
 
 from olapkit.errors import Mistakes
 from olapkit.output import Heading, Shape
-from olapkit.output.charts import COLORS, fitting_kind
+from olapkit.output.charts import COLORS, plan_chart
 from olapkit.output.grid import Grid
 from olapkit.output.records import distinct_names
-from olapkit.output.series import Plot, read_plot
+from olapkit.output.series import Plot
 from olapkit.output.workbook import Workbook, open_workbook
 from olapkit.reporting.exhibits import Exhibit, Value
 from olapkit.reporting.filling import Report
@@ -28,6 +28,7 @@ _NATIVE_CHARTS = {
     "stacked": {"type": "column", "subtype": "stacked"},
     "scatter": {"type": "scatter"},
 }
+_GRID_LINES = {"visible": True, "line": {"color": "#E3E8EE"}}
 _FIRST_ROW = 2  # of a chart's data, below the title and the header
 
 
@@ -67,7 +68,7 @@ def _paragraphs(tokens: Sequence[Token]) -> Iterator[tuple[int, str, bool]]:
             if tokens[index - 1].type in ("th_open", "td_open"):
                 cells.append(text)
             else:
-                yield index, bullet + text, tokens[index - 1].type == "heading_open"
+                yield index, text and bullet + text, tokens[index - 1].type == "heading_open"
             bullet = ""
 
 
@@ -97,13 +98,11 @@ class _Summary:
 
     def add_exhibit(self, exhibit: Exhibit, title: str) -> None:
         block = exhibit.block
-        if block.show == "none":
-            return
         if block.show == "figures":
             self.add_text(block.title, bold=True)
             for label, value, changes in exhibit.figures():
                 self._add_figure(label, [value, *changes])
-        else:
+        elif block.show != "none":
             if block.is_chart and exhibit.table.num_rows:
                 sheet = _add_chart(self.workbook, exhibit, title)
             else:
@@ -111,7 +110,7 @@ class _Summary:
             link = f"internal:{quote_sheetname(sheet.name)}!A1"
             self.sheet.write_url(self.row, 0, link, string=f"→ {title}")
             self.row += 1
-        self.add_text(block.note, size=9, font_color="#5D6B7C")
+        self.add_text(exhibit.note, size=9, font_color="#5D6B7C")
 
     def _add_figure(self, label: str, values: Sequence[Value]) -> None:
         self.workbook.write(self.sheet, self.row, 0, label)
@@ -125,9 +124,7 @@ class _Summary:
 def _add_chart(workbook: Workbook, exhibit: Exhibit, title: str) -> Any:
     """Write a chart's numbers, with Excel's own chart of them beside."""
     table, shape = exhibit.labelled()
-    kind = exhibit.block.show
-    plot = read_plot(table, shape, split=kind != "scatter")
-    kind = fitting_kind(plot) if kind == "chart" else kind
+    plot, kind = plan_chart(table, shape, exhibit.block.chart_kind)
     sheet = workbook.add_grid(_grid_of(plot, shape), title, title)
     last_row, last_column = _FIRST_ROW + len(plot.categories) - 1, len(plot.series)
     if kind == "heatmap":
@@ -149,14 +146,14 @@ def _add_chart(workbook: Workbook, exhibit: Exhibit, title: str) -> Any:
                     **({"line": color} if kind == "line" else {"fill": color, "gap": 50}),
                 }
             )
-        grid_lines = {"major_gridlines": {"visible": True, "line": {"color": "#E3E8EE"}}}
-        chart.set_x_axis(grid_lines if kind == "bar" else {})
-        chart.set_y_axis({"reverse": True} if kind == "bar" else grid_lines)
+        values: dict[str, Any] = {"major_gridlines": _GRID_LINES}
+        values["num_format"] = panel[0].format.for_excel()
+        chart.set_x_axis(values if kind == "bar" else {})
+        chart.set_y_axis({"reverse": True} if kind == "bar" else values)
         chart.set_title({"none": True})
         chart.set_legend({"position": "top"})
         chart.set_size({"width": 720, "height": 380})
-        if panel:
-            sheet.insert_chart(_FIRST_ROW + 20 * number, last_column + 2, chart)
+        sheet.insert_chart(_FIRST_ROW + 20 * number, last_column + 2, chart)
     sheet.set_landscape()
     return sheet
 

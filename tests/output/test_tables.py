@@ -189,6 +189,12 @@ def test_a_workbook_has_real_numbers_formats_and_frozen_headers(pivot, written):
     assert sheet.freeze_panes == "C3"
 
 
+def test_every_ordinary_amount_is_a_number_in_a_workbook(written):
+    amounts = [Decimal(cents).scaleb(-2) for cents in range(-(10**7), 10**7, 19_997)]
+    sheet = openpyxl.load_workbook(written(pa.table({"amount": amounts}), "xlsx")).active
+    assert [cell.value for cell in sheet["A"][1:]] == list(map(float, amounts))
+
+
 def test_a_workbook_keeps_as_text_what_it_cannot_hold(written):
     values = [2**63 - 1, Decimal("123456789012345678.91"), date(1850, 1, 2), date(2024, 2, 29)]
     table = pa.table({str(index): [value] for index, value in enumerate(values)})
