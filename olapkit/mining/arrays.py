@@ -36,12 +36,25 @@ def encode(column: pa.Array | pa.ChunkedArray) -> Coded:
     if pa.types.is_nested(column.type):
         cause = f"A column of {column.type} has no members to count."
         raise OlapError("bad-value", cause, "name a column of single values.")
+    if pa.types.is_signed_integer(column.type) and len(column) and not column.null_count:
+        low, high = (each.as_py() for each in pc.min_max(column).values())
+        if high - low < 2 * len(column):
+            return _encode_range(column, low, high)
     found = pc.dictionary_encode(column)
     found = found.combine_chunks() if isinstance(found, pa.ChunkedArray) else found
     order = pc.sort_indices(found.dictionary).to_numpy()
     ranks = np.full(len(order) + 1, MISSING, np.int32)
     ranks[order] = np.arange(len(order))
     return Coded(ranks[found.indices.fill_null(MISSING).to_numpy()], found.dictionary.take(order))
+
+
+def _encode_range(column: pa.Array | pa.ChunkedArray, low: int, high: int) -> Coded:
+    """Integers that lie close together need neither hashing nor sorting."""
+    offsets = np.subtract(column.to_numpy(), low, dtype=np.int64)
+    is_used = np.zeros(high - low + 1, bool)
+    is_used[offsets] = True
+    ranks = np.cumsum(is_used, dtype=np.int32) - 1
+    return Coded(ranks.take(offsets), pa.array(np.flatnonzero(is_used) + low, column.type))
 
 
 def read_coded(q: Query, columns: Columns, *, ordered: bool = True) -> dict[str, Coded]:

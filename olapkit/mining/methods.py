@@ -76,9 +76,11 @@ class Parameter(NamedTuple):
     def from_texts(self, texts: Sequence[str]) -> Any:
         """The value of a repeated option: each text is `KEY=VALUE`, an item, or a CSV record."""
         if self.is_mapping and all("=" in text for text in texts):
-            pairs = (text.partition("=") for text in texts)
             inner = next(get_args(k)[1] for k in self.kinds if get_origin(k) in _MAPPINGS)
             nested = any(get_origin(kind) in _LISTS for kind in _alternatives(inner))
+            several = [] if nested else [each for text in texts for each in _record(text)]
+            entries = several if several and all("=" in each for each in several) else texts
+            pairs = (entry.partition("=") for entry in entries)
             return {key.strip(): _record(text) if nested else text for key, _, text in pairs}
         if not self.is_list:
             return texts[-1]

@@ -1,0 +1,1 @@
+"""Frequent itemsets, rules, sequences and tilings."""

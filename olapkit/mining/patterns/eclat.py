@@ -1,0 +1,344 @@
+"""Eclat (Zaki, 2000) on bitsets.
+
+For each first item, the baskets that hold it are renumbered, and each item that is frequent among
+them gets a bitset over just those baskets. A depth-first search then counts a set by one AND and
+one population count per 64 baskets. An item in all of a set's baskets is a perfect extension, which
+is not searched. As in LCM (Uno, Kiyomi and Arimura, 2004), a set is closed unless an item that the
+search has passed over is in all of its baskets, so no earlier result needs to be looked up.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from olapkit.kernels.native import Pointer, Words, ahead, inlined, kernel, lowest_bit, pointer
+from olapkit.mining.patterns.baskets import Baskets
+from olapkit.mining.patterns.compiled import Ints, each, popcount
+from olapkit.mining.patterns.found import HEADER, Found, Limits, gather, spread
+
+KINDS = ("all", "closed", "maximal")
+ALL, CLOSED, MAXIMAL = range(3)
+
+_JOBS = 16
+_LINE = 16
+"""Each job's tally of sets and items has a cache line to itself."""
+_STREAM_FULL, _ARENA_FULL, _TOO_MANY = -1, -2, -3
+_FRAME = 8
+_SORTED = 100
+
+
+def eclat(baskets: Baskets, limits: Limits, kind: str = "all") -> Found:
+    """The frequent, closed or maximal itemsets."""
+    items, rows, columns = baskets.ranked(limits.least)
+    tallies = np.zeros((_JOBS, _LINE), np.int64)
+    goal = KINDS.index(kind), limits.least, limits.size, limits.most, limits.items
+
+    def search(job: int) -> list[Ints]:
+        firsts = np.arange(len(items) - 1 - job, -1, -_JOBS)
+        streams = []
+        room, arena, progress = 1 << 22, np.empty(1 << 21, np.int64), np.zeros(2, np.int64)
+        while progress[0] < len(firsts):
+            scratch = np.zeros((5 + _FRAME, len(items) + 2), np.int64)
+            stream = np.empty(room, np.int32)
+            lack = _search(
+                *rows, *columns, firsts, goal, scratch, arena, stream, progress, tallies, job
+            )
+            streams.append(stream[: progress[1]])
+            if lack == _TOO_MANY:
+                raise limits.exceeded(f"{kind} itemsets".removeprefix("all "))
+            if lack == _ARENA_FULL:
+                arena = np.empty(len(arena) * 4, np.int64)
+            elif lack == _STREAM_FULL:
+                room *= 6
+        return streams
+
+    parts = each(search, range(min(_JOBS, len(items))), lambda: tallies.fill(limits.most + 1))
+    return gather([stream for part in parts for stream in part], items, len(baskets), limits)
+
+
+@kernel
+def _search(
+    starts: Words,
+    ranks: Ints,
+    column_starts: Words,
+    holders: Ints,
+    firsts: Words,
+    goal: tuple[int, int, int, int, int],
+    scratch: Words,
+    arena: Words,
+    stream: Ints,
+    progress: Words,
+    tallies: Words,
+    job: int,
+) -> int:
+    """Search from each first item that is still to do. `progress` counts them, and the stream."""
+    progress[1] = 0
+    while progress[0] < len(firsts):
+        first = firsts[progress[0]]
+        baskets = holders[column_starts[first] : column_starts[first + 1]]
+        local = _project(pointer(starts), pointer(ranks), baskets, first, goal, scratch, arena)
+        if local < 0:
+            return local
+        tally = tallies[job, 0], tallies[job, 1]
+        end = _descend(
+            pointer(starts), pointer(ranks), baskets, first, local, goal,
+            scratch, arena, stream, progress[1], tallies, job,
+        )  # fmt: skip
+        if end < 0:
+            if end != _TOO_MANY:
+                tallies[job, 0], tallies[job, 1] = tally
+            return end
+        for slot in range(1, local + 1):
+            scratch[1, arena[slot * (_width(len(baskets)) + 2)]] = 0
+        progress[0], progress[1] = progress[0] + 1, end
+    return 0
+
+
+@inlined
+def _width(baskets: int) -> int:
+    return (baskets + 63) // 64
+
+
+@kernel
+def _project(
+    start: Pointer,
+    rank: Pointer,
+    baskets: Ints,
+    first: int,
+    goal: tuple[int, int, int, int, int],
+    scratch: Words,
+    arena: Words,
+) -> int:
+    """Give a slot to each item that is frequent in `baskets`, and return how many there are.
+
+    A slot is an item, its count and its bitset. Slot 0 takes the bits of all other items. Rarer
+    items than the first are of use only to tell whether a set is closed or maximal.
+    """
+    count, slot_of, seen = pointer(scratch[0]), pointer(scratch[1]), pointer(scratch[2])
+    kind, least, longest = goal[:3]
+    stop, distinct = first if kind == ALL else 1 << 40, 0
+    if kind == ALL and longest == 1:
+        return 0
+    for basket in baskets:
+        for at in range(start[basket], start[basket + 1]):
+            item = rank[at]
+            if item >= stop:
+                break
+            seen[distinct] = item
+            distinct += count[item] == 0
+            count[item] += 1
+    count[first] = 0
+    stride, local, slots = _width(len(baskets)) + 2, 0, pointer(arena)
+    for index in range(distinct):
+        item = seen[index]
+        if count[item] >= least:
+            local += 1
+            if (local + 2) * stride > len(arena):
+                return _ARENA_FULL
+            slot_of[item] = local * stride
+            slots[local * stride], slots[local * stride + 1] = item, count[item]
+            for word in range(2, stride):
+                slots[local * stride + word] = 0
+        count[item] = 0
+    if local == 0 or (kind == ALL and (local == 1 or longest == 2)):
+        return local
+    for number, basket in enumerate(baskets):
+        words, bit = ahead(slots, 2 + (number >> 6)), 1 << (number & 63)
+        for at in range(start[basket], start[basket + 1]):
+            if rank[at] >= stop:
+                break
+            words[slot_of[rank[at]]] |= bit
+    return local
+
+
+@inlined
+def _intersect(left: Pointer, right: Pointer, target: Pointer, stride: int) -> int:
+    count = 0
+    for word in range(2, stride):
+        both = left[word] & right[word]
+        target[word] = both
+        count += popcount(both)
+    return count
+
+
+@inlined
+def _has_twin(
+    own: Pointer,
+    stride: int,
+    start: Pointer,
+    rank: Pointer,
+    baskets: Ints,
+    scratch: Words,
+    slots: Pointer,
+) -> bool:
+    """Whether an item that was passed over is in all of a set's baskets. It is in the first."""
+    slot_of, is_passed, lowest = pointer(scratch[1]), pointer(scratch[0]), 2
+    while own[lowest] == 0:
+        lowest += 1
+    basket = baskets[(lowest - 2) * 64 + lowest_bit(own[lowest])]
+    for at in range(start[basket], start[basket + 1]):
+        if is_passed[rank[at]]:
+            other, word = ahead(slots, slot_of[rank[at]]), lowest
+            while word < stride and own[word] & ~other[word] == 0:
+                word += 1
+            if word == stride:
+                return True
+    return False
+
+
+@inlined
+def _can_grow(
+    own: Pointer, stride: int, least: int, passed: int, scratch: Words, slots: Pointer
+) -> bool:
+    """Whether a set stays frequent with an item that was passed over. Slot 0 is spare."""
+    slot_of, items = pointer(scratch[1]), pointer(scratch[2])
+    for index in range(passed - 1, -1, -1):
+        if _intersect(own, ahead(slots, slot_of[items[index]]), slots, stride) >= least:
+            return True
+    return False
+
+
+@inlined
+def _sort(slots: Pointer, order: Pointer, size: int) -> None:
+    """Rare items first: they make small bitsets, and leave the others more perfect extensions."""
+    for at in range(1, size if size <= _SORTED else 0):
+        moved = order[at]
+        while at and slots[order[at - 1] + 1] > slots[moved + 1]:
+            order[at] = order[at - 1]
+            at -= 1
+        order[at] = moved
+
+
+@kernel
+def _descend(
+    start: Pointer,
+    rank: Pointer,
+    baskets: Ints,
+    first: int,
+    local: int,
+    goal: tuple[int, int, int, int, int],
+    scratch: Words,
+    arena: Words,
+    stream: Ints,
+    end: int,
+    tallies: Words,
+    job: int,
+) -> int:
+    """Report the sets that begin with `first`, and return the stream's new end.
+
+    A frame of the search has a list of the slots that can extend its set. `path` has the set's
+    items, and `free` its perfect extensions, which for closed and maximal sets join the path.
+    """
+    kind, least, longest, most, most_items = goal
+    is_passed, passed_items = pointer(scratch[0]), pointer(scratch[2])
+    path, free, frames = pointer(scratch[3]), pointer(scratch[4]), pointer(scratch[5])
+    slots, out, tally = pointer(arena), pointer(stream), pointer(tallies[job])
+    stride, count = _width(len(baskets)) + 2, len(baskets)
+    own, order = ahead(slots, (local + 1) * stride), (local + 2) * stride
+    if order + local + stride > len(arena):
+        return _ARENA_FULL
+    for word in range(2, stride):
+        own[word] = -1
+    own[stride - 1] = -1 if count % 64 == 0 else (1 << count % 64) - 1
+    path[0], size, frees, passed, choices, top = first, 1, 0, 0, 0, order + local
+    is_wanted = True
+    for slot in range(stride, (local + 1) * stride, stride):
+        item = slots[slot]
+        if item > first:
+            is_passed[item], passed_items[passed] = 1, item
+            passed += 1
+            is_wanted &= slots[slot + 1] < count
+        elif slots[slot + 1] == count:
+            free[frees] = item
+            frees += 1
+        else:
+            slots[order + choices] = slot
+            choices += 1
+    depth = kept = steps = 0
+    while is_wanted:
+        # Report the set at hand, which has `choices` extensions listed from `order` on.
+        if kind != ALL:
+            for index in range(frees):
+                path[size + index] = free[index]
+            size, frees = size + frees, 0
+        is_reported = size <= longest
+        if kind == MAXIMAL and is_reported:
+            joint, together = own, count
+            for index in range(choices):
+                other = ahead(slots, slots[order + index])
+                together = _intersect(joint, other, ahead(slots, top), stride)
+                joint = ahead(slots, top)
+                if together < least:
+                    break
+            is_reported = together >= least
+            if is_reported:  # all extensions fit at once, so no other set below can be maximal
+                for index in range(choices):
+                    path[size + index] = slots[slots[order + index]]
+                size, choices, count = size + choices, 0, together
+                is_reported = size <= longest and not _can_grow(
+                    joint, stride, least, passed, scratch, slots
+                )
+        if is_reported:
+            if end + HEADER + size + frees > len(stream):
+                return _STREAM_FULL
+            out[end], out[end + 1], out[end + 2], out[end + 3] = count, kept, size - kept, frees
+            end += HEADER
+            for index in range(kept, size):
+                out[end + index - kept] = path[index]
+            end += size - kept
+            for index in range(frees):
+                out[end + index] = free[index]
+            end, kept = end + frees, size
+            sets, items = spread(size, frees, longest)
+            tally[0], tally[1] = tally[0] + sets, tally[1] + items
+        if tally[0] > most or (steps & 1023 == 0 and _is_over(tallies, most, most_items)):
+            return _TOO_MANY
+        steps += 1
+        if choices and size < longest:
+            _sort(slots, ahead(slots, order), choices)
+            frame = ahead(frames, depth * _FRAME)
+            frame[0], frame[1], frame[2], frame[3] = order, order + choices, top, size
+            frame[4], frame[5], frame[6] = frees, passed, order
+            depth += 1
+
+        # Move to the next set: the deepest frame's set with its next extension.
+        is_wanted = False
+        while depth and not is_wanted:
+            frame = ahead(frames, (depth - 1) * _FRAME)
+            at, stop, order, size, frees = frame[0], frame[1], frame[2], frame[3], frame[4]
+            if kind != ALL:
+                for index in range(frame[5], passed):
+                    is_passed[passed_items[index]] = 0
+                passed = frame[5]
+                if frame[6] < at < stop:
+                    item = slots[slots[at - 1]]
+                    is_passed[item], passed_items[passed] = 1, item
+                    passed = frame[5] = passed + 1
+            if at == stop:
+                depth -= 1
+                continue
+            frame[0], own = at + 1, ahead(slots, slots[at])
+            if kind != ALL and _has_twin(own, stride, start, rank, baskets, scratch, slots):
+                continue
+            kept, count, path[size] = min(kept, size), own[1], own[0]
+            size, choices, top, is_wanted = size + 1, 0, order + stop - at, True
+            if top + (stop - at + 1) * stride > len(arena):
+                return _ARENA_FULL
+            for index in range(at + 1, stop if kind != ALL or size < longest else 0):
+                other, new = ahead(slots, slots[index]), ahead(slots, top)
+                both = _intersect(own, other, new, stride)
+                new[0], new[1], slots[order + choices], free[frees] = other[0], both, top, other[0]
+                is_choice = (least <= both) & (both < count)
+                choices, top = choices + is_choice, top + is_choice * stride
+                frees += both == count
+    for index in range(passed):
+        is_passed[passed_items[index]] = 0
+    return end
+
+
+@inlined
+def _is_over(tallies: Words, most: int, most_items: int) -> bool:
+    sets = items = 0
+    for job in range(len(tallies)):
+        sets, items = sets + tallies[job, 0], items + tallies[job, 1]
+    return sets > most or items > most_items
