@@ -8,6 +8,7 @@ from html import escape
 from olapkit.output.grid import Grid, Mark, Row
 
 # Greys are translucent and text inherits its colour, so light and dark notebooks both suit.
+# Jupyter would align every cell to the right.
 STYLE = """\
 div.olapkit{overflow-x:auto}
 div.olapkit table{border-collapse:collapse;border:0;table-layout:auto;margin:0;
@@ -15,13 +16,13 @@ font-variant-numeric:tabular-nums}
 div.olapkit caption{caption-side:top;text-align:left;padding:.3em .75em;font-weight:600;
 color:inherit}
 div.olapkit table tbody tr:nth-child(n){background:none}
-div.olapkit table th,div.olapkit table td{padding:.3em .75em;border:0;text-align:left;
+div.olapkit table th,div.olapkit table td{padding:.3em .75em;border:0;text-align:left!important;
 vertical-align:top;font-weight:400}
 div.olapkit table thead th{font-weight:600;vertical-align:bottom}
 div.olapkit table thead tr:last-child{border-bottom:1.5px solid #8889}
-div.olapkit table thead th.span{text-align:center;background:linear-gradient(#8886,#8886)
+div.olapkit table thead th.span{text-align:center!important;background:linear-gradient(#8886,#8886)
 no-repeat center bottom/calc(100% - 1em) 1px}
-div.olapkit table .number{text-align:right}
+div.olapkit table .number{text-align:right!important}
 div.olapkit table td.number{white-space:nowrap}
 div.olapkit table .mark{font-style:italic}
 div.olapkit table tbody tr.first{border-top:1px solid #8883}

@@ -5,9 +5,10 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from functools import cached_property
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -72,13 +73,19 @@ def read_plot(table: pa.Table, shape: Shape, *, split: bool = True) -> Plot:
     if table.num_rows > MAX_CELLS:
         cause = f"The result has {table.num_rows:,} cells, and a chart shows up to {MAX_CELLS:,}."
         raise OlapError("too-large-for-chart", cause, "roll up a level, filter, or keep a top N.")
+    if not shape.levels and table.num_rows > 1:
+        shape = _with_labels(table, shape)
     fields = [table.schema.field(i) for i in shape.value_positions(table.column_names)]
     numeric = {index: field for index, field in enumerate(fields) if is_number(field.type)}
     if not numeric:
         raise OlapError("bad-chart", "The result has no numbers to draw.", "add a measure.")
     cells = [c for c in read_cells(table.to_reader(), shape) if not _is_total(c)]
     paths = [(*cell.row.texts(), *cell.column.texts()) for cell in cells]
-    along = _axis_levels(shape) if split else range(len(shape.levels))
+    along = (
+        _axis_levels(shape)
+        if split and not _is_one_timeline(shape, cells)
+        else range(len(shape.levels))
+    )
     rest = [index for index in range(len(shape.levels)) if index not in along]
     across, apart = ([tuple(path[i] for i in part) for path in paths] for part in (along, rest))
     if len(set(zip(across, apart, strict=True))) < len(cells):
@@ -102,6 +109,22 @@ def read_plot(table: pa.Table, shape: Shape, *, split: bool = True) -> Plot:
 
 def _is_total(cell: Cell) -> bool:
     return bool(cell.row.grouping or cell.column.grouping)
+
+
+def _is_one_timeline(shape: Shape, cells: Sequence[Cell]) -> bool:
+    """Years down and their quarters across are one run of time, not a cross."""
+    is_timed = all(level.is_time for level in shape.levels)
+    return is_timed and len({cell.column for cell in cells}) == len(cells)
+
+
+def _with_labels(table: pa.Table, shape: Shape) -> Shape:
+    """Plain rows are drawn along their leading columns of text and dates."""
+    leading = list(takewhile(lambda field: not is_number(field.type), table.schema))
+    if not leading or any(table.column(index).null_count for index in range(len(leading))):
+        cause = "A chart of plain rows needs labels in its first column, and no NULL among them."
+        raise OlapError("bad-chart", cause, "select the labels first, and leave out any totals.")
+    rows = (Heading(field.name, is_time=pa.types.is_temporal(field.type)) for field in leading)
+    return replace(shape, rows=tuple(rows))
 
 
 def _axis_levels(shape: Shape) -> Sequence[int]:

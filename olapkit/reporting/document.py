@@ -62,6 +62,9 @@ class Document:
 
 def read_document(path: Path) -> Document:
     text, mistakes = _read(path), Mistakes()
+    if not text.strip():
+        cause, fix = "The report is empty.", "write Markdown with ```sql blocks in it."
+        raise OlapError("bad-report", cause, fix, Place(str(path)))
     front = _FRONT_MATTER.match(text)
     settings = parse_yaml(f"\n{front[1]}" if front else "", str(path), "the front matter")
     settings.allow("title", "subtitle", "parameters", "formats", "labels")

@@ -39,6 +39,21 @@ def test_measures_in_different_units_get_their_own_axes():
     assert [trace.yaxis for trace in chart(table, shape).data] == ["y", "y", "y2"]
 
 
+def test_quarters_across_their_years_make_one_series():
+    table = pa.table({"year": [2024, 2025], "quarter": ["2024-Q4", "2025-Q1"], "n": [1, 2]})
+    shape = Shape((Heading("year", is_time=True),), (Heading("quarter", is_time=True),))
+    assert [(bars.x, bars.y) for bars in chart(table, shape).data] == [
+        (("2024-Q4", "2025-Q1"), (1, 2))
+    ]
+
+
+def test_plain_rows_are_drawn_along_their_labels():
+    (bars,) = chart(pa.table({"name": ["a", "b"], "n": [1, 2]}), Shape()).data
+    assert (bars.y, bars.x) == (("a", "b"), (1, 2))
+    with pytest.raises(OlapError, match="leave out any totals"):
+        chart(pa.table({"name": ["a", None], "n": [1, 1]}), Shape())
+
+
 def test_many_members_make_a_heatmap():
     table = pa.table(
         {"store.state": list("abcdefghijklm"), "month": MONTHS[:1] * 13, "n": range(13)}

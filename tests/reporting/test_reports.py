@@ -206,6 +206,7 @@ BY_CITY = "SELECT state, city, revenue FROM sales GROUP BY ALL"
         ("---\nparameters:\n  a:\n---\n", "missing-parameter", 3),
         ("---\nparameters:\n  a: 2025-02-30\n---\n", "bad-parameter", 3),
         ("---\ntitle: x\n---\nOne\ntwo {{ nothing }}", "unknown-value", 5),
+        ("\n", "bad-report", None),
         (block("SELECT $year"), "unknown-parameter", 1),
         (block("DROP TABLE sales"), "bad-sql", 1),
         (block(BY_CITY, pivot="town"), "unknown-column", 1),
