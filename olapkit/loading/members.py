@@ -29,8 +29,11 @@ def gather(work: Work, dimension: Dimension, uses: Uses) -> None:
         if store.exists and not work.has_new_schema and not (is_stale and not dimension.clock):
             store.reshape(store.own)
         elif dimension.calendar:
-            years = calendars.calendar_years(_years(work, dimension, uses))
-            _set_rows(store, calendars.calendar_rows(dimension.calendar, years))
+            if not (
+                store.exists and not work.has_new_schema and _is_covered(store, dimension, uses)
+            ):
+                years = calendars.calendar_years(_years(work, dimension, uses))
+                _set_rows(store, calendars.calendar_rows(dimension.calendar, years))
         elif dimension.clock:
             _set_rows(store, calendars.clock_rows())
         else:
@@ -60,7 +63,18 @@ def _referring(work: Work, fact: Fact, role: Role) -> tuple[StoredTable, tuple[s
     return work.tables[fact.name], role.via
 
 
-def _years(work: Work, dimension: Dimension, uses: Uses) -> list[int]:
+def _is_covered(store: Store, dimension: Dimension, uses: Uses) -> bool:
+    """Whether a calendar stays as it is, as facts were only added, and within its years."""
+    work = store.work
+    if any(_referring(work, *use)[0].name in work.rewritten for use in uses):
+        return False
+    listed_years = {year for (year,) in work.rows(f"SELECT DISTINCT year FROM {store.name}")}
+    return listed_years.issuperset(
+        calendars.calendar_years(_years(work, dimension, uses, fresh=True))
+    )
+
+
+def _years(work: Work, dimension: Dimension, uses: Uses, fresh: bool = False) -> list[int]:
     selects = []
     for fact, role in uses:
         table, via = _referring(work, fact, role)
@@ -71,7 +85,8 @@ def _years(work: Work, dimension: Dimension, uses: Uses) -> list[int]:
         else:  # a period's label, such as 2025-01 or FY2025-Q1
             day = quote(found.name)
             year = r"TRY_CAST(regexp_extract(CAST(day AS TEXT), '\d{4}') AS INTEGER)"
-        days = f"SELECT DISTINCT {day} AS day FROM {quote(table.name)}"
+        condition = work.fresh(table.name) if fresh else "true"
+        days = f"SELECT DISTINCT {day} AS day FROM {quote(table.name)} WHERE {condition}"
         selects.append(f"SELECT DISTINCT {year} FROM ({days})")
     return [year for (year,) in work.rows(" UNION ".join(selects)) if year] if selects else []
 

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
-from olapkit.layout.tables import ROW
+from olapkit.layout.tables import ROW, quote
 from olapkit.loading.receipts import row_counts
 from olapkit.loading.sources import INPUT
-from olapkit.loading.statements import SOURCE, TEXT, alike, among, listed
+from olapkit.loading.statements import SOURCE, TEXT, alike, among, listed, literal
 from olapkit.loading.store import Store
 
 _PROBED_COLUMNS = 4
@@ -72,9 +72,11 @@ def _copies(store: Store, rows: str, own: list[int], ignored: Collection[int]) -
     columns = [name for name in store.own if all(name in each.columns for each in receipts)]
     columns = columns or list(store.own)
     # A few narrow columns rule out nearly every stored row at a fraction of the cost of them all.
-    probe = f"hash({listed(sorted(columns, key=lambda n: store.own[n] == TEXT)[:_PROBED_COLUMNS])})"
-    is_suspect = f"{among(SOURCE, others)} AND {probe} IN (SELECT {probe} FROM ({rows}))"
-    suspects = work.temporary(f"SELECT {ROW} FROM {store.name} WHERE {is_suspect}")
+    narrow = sorted(columns, key=lambda name: store.own[name] == TEXT)[:_PROBED_COLUMNS]
+    probe = f"hash({listed(narrow)})"
+    tests = [among(SOURCE, others), *_ranges(store, rows, columns)]
+    tests.append(f"{probe} IN (SELECT {probe} FROM ({rows}))")
+    suspects = work.temporary(f"SELECT {ROW} FROM {store.name} WHERE {' AND '.join(tests)}")
     if not work.first(f"FROM {suspects}"):
         return None
     names = listed(columns)
@@ -86,3 +88,15 @@ def _copies(store: Store, rows: str, own: list[int], ignored: Collection[int]) -
               FROM {store.name} SEMI JOIN {suspects} USING ({ROW})) AS old
             ON {alike(columns, "new", "old")}
         WHERE _load_copy <= _load_copies AND {SOURCE} <> {own}[{INPUT} + 1]""")
+
+
+def _ranges(store: Store, rows: str, columns: list[str]) -> Iterator[str]:
+    """Bounds that hold for all of `rows`. New days or ids let them skip whole row groups."""
+    names = [name for name in columns if store.own[name] in ("BIGINT", "INTEGER", "DATE")]
+    spans = ", ".join(
+        f"if(count({c}) = count(*), [min({c}), max({c})]::TEXT[], NULL)" for c in map(quote, names)
+    )
+    (found,) = store.work.rows(f"SELECT count(*), {spans} FROM ({rows})")
+    for name, span in zip(names, found[1:], strict=True):
+        if span:
+            yield f"{quote(name)} BETWEEN {literal(span[0])} AND {literal(span[1])}"
