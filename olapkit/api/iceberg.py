@@ -15,11 +15,13 @@ from olapkit.api.results import Result
 from olapkit.api.state import Attempt, State
 from olapkit.cuboids import iceberg_bounds
 from olapkit.cuboids.iceberg import ALGORITHMS, facts_needed, kept_levels
-from olapkit.cuboids.iceberg_search import Labels, Search, parents_of
+from olapkit.cuboids.iceberg_members import Labels
+from olapkit.cuboids.iceberg_search import Search, parents_of
 from olapkit.cuboids.multiway import has_kernel
 from olapkit.cuboids.sources import Facts
 from olapkit.errors import OlapError, suggest
 from olapkit.kernels.coded import Cells
+from olapkit.layout.tables import quote
 from olapkit.output import Shape
 from olapkit.planning.aggregates import template
 from olapkit.planning.bound import BoundLevel
@@ -156,6 +158,15 @@ class Iceberg(Result):
             by=tuple(named.get(level.name, level.name) for level in levels),
             having=(*request.having, f"count(*) >= {self.min_support}"),
         )
+        keys = [each for level in levels for each in level.columns]
+        nulls = [
+            f"CAST(NULL AS {cube.type_of(keys[at])}) AS {quote(name)}"
+            for name, at in laid_out.headings
+        ]
+        typed = attempt.session.connection.sql(
+            f"SELECT {', '.join([*nulls, '0'])}"
+        ).to_arrow_table()
+        headings = list(typed.schema)[:-1]
         tell(laid_out.notes)
         # One query can sort its rows; several cannot.
         step = len(sets) if request.order or len(sets) <= 4 * _SETS_TOGETHER else _SETS_TOGETHER
@@ -164,8 +175,10 @@ class Iceberg(Result):
             reader = state.stream(
                 Answer(self.warehouse, state, some, self.query.uses_cuboids).select
             )
-            yield reader.schema.empty_table()
-            yield from (pa.Table.from_batches([batch]) for batch in reader)
+            # A level that none of these groupings keeps comes without a type.
+            schema = pa.schema([*headings, *list(reader.schema)[len(headings) :]])
+            yield schema.empty_table()
+            yield from (pa.Table.from_batches([batch]).cast(schema) for batch in reader)
 
     def _groupings(
         self, attempt: Attempt, request: Request, levels: Sequence[BoundLevel]
@@ -180,7 +193,10 @@ class Iceberg(Result):
         found = {(1 << len(plain)) - 1}
         for cells in self._cells(attempt, searched, scan)[1]:
             found.update(np.unique(cells.grouping).tolist())
-        sets = [tuple(plain[at] for at in kept_levels(each, len(plain))) for each in sorted(found)]
+        sets = [
+            tuple(plain[at] for at in kept_levels(each, len(plain)))
+            for each in sorted(found, reverse=True)
+        ]
         # Under a bridge a fact has several members, which kernels cannot count.
         for at in sorted(
             set(range(len(levels))) - set(plain), key=lambda at: len(levels[at].ancestors)

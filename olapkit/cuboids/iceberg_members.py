@@ -31,6 +31,29 @@ class Numbered(NamedTuple):
         return rows
 
 
+class Labels:
+    """Turns a level's codes into one of its columns. The code for "all" gives NULL."""
+
+    def __init__(self, members: pa.Array) -> None:
+        values = pa.concat_arrays([members, pa.nulls(1, members.type)])
+        self._known = np.asarray(values.is_valid())
+        self._first_null = int(self._known.argmin())
+        self._nulls_last = not self._known[self._first_null :].any()
+        # Arrow picks values several times faster if it need not look for NULLs.
+        self._values = _with_validity(values, None)
+
+    def __call__(self, codes: Codes) -> pa.Array:
+        known = codes < self._first_null if self._nulls_last else self._known.take(codes)
+        values = pc.take(self._values, codes, boundscheck=False)
+        return _with_validity(values, pa.py_buffer(np.packbits(known, bitorder="little")))
+
+
+def _with_validity(values: pa.Array, validity: pa.Buffer | None) -> pa.Array:
+    if pa.types.is_null(values.type):
+        return values
+    return pa.Array.from_buffers(values.type, len(values), [validity, *values.buffers()[1:]])
+
+
 def number(column: pa.ChunkedArray) -> Numbered:
     """Number a column's distinct values."""
     if pa.types.is_signed_integer(column.type) and len(column) and not column.null_count:

@@ -173,13 +173,3 @@ class Search:
             return Numbered(codes, own.size), members
 
         return list(self._pool.map(code, range(len(levels))))
-
-
-class Labels:
-    """Turns a level's codes into one of its columns. The code for "all" gives NULL."""
-
-    def __init__(self, members: pa.Array) -> None:
-        self._values = pa.concat_arrays([members, pa.nulls(1, members.type)])
-
-    def __call__(self, codes: Codes) -> pa.Array:
-        return self._values.take(codes)

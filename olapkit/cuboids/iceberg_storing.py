@@ -8,8 +8,8 @@ import pyarrow as pa
 from sqlglot import exp
 
 from olapkit.cuboids.iceberg import Definition
-from olapkit.cuboids.iceberg_members import number, number_together
-from olapkit.cuboids.iceberg_search import Labels, Search
+from olapkit.cuboids.iceberg_members import Labels, number, number_together
+from olapkit.cuboids.iceberg_search import Search
 from olapkit.cuboids.job import Job
 from olapkit.cuboids.multiway import gathered, has_kernel
 from olapkit.cuboids.sources import Facts, Session

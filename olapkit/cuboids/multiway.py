@@ -10,6 +10,7 @@ from operator import attrgetter
 from typing import TYPE_CHECKING, TypeVar, cast
 
 import duckdb
+import numpy as np
 import pyarrow as pa
 from sqlglot import exp
 
@@ -36,7 +37,8 @@ WORTHWHILE = 50_000_000
 _STATEMENT = 500_000
 """And one cuboid's statement as long as so many."""
 _MOST_MEMORY = 2**30
-_WRITTEN_TOGETHER = 2**26
+_WRITTEN_TOGETHER = 2**27
+_ROW_GROUP = 122_880
 _ARROW = "_multiway"
 
 
@@ -82,8 +84,8 @@ def add_cells(
     job = _Job(connection, design, numbers, first_row, rows)
     for wide in (False, True):
         try:
-            for tables in gathered(job.tables(wide), attrgetter("nbytes"), _WRITTEN_TOGETHER):
-                connection.register(_ARROW, pa.concat_tables(tables))
+            for table in _in_row_groups(job.tables(wide)):
+                connection.register(_ARROW, table)
                 keep(_ARROW)
                 connection.unregister(_ARROW)
             break
@@ -181,7 +183,7 @@ class _Job:
 
     def _table(self, number: int, cells: Cells) -> pa.Table:
         store, length = self.store, len(cells.counts)
-        columns = {"cuboid": pa.repeat(pa.scalar(number, pa.int32()), length)}
+        columns: dict[str, object] = {"cuboid": np.full(length, number, np.int32)}
         unused = [pa.nulls(length, pa.int32())] * (store.slots - len(cells.codes))
         columns |= {f"a{at}": codes for at, codes in enumerate([*cells.codes, *unused])}
         values = [cells.counts, *cells.parts]
@@ -202,6 +204,18 @@ def _levels(store: Store, axes: Sequence[int]) -> Levels:
         max(each, key=lambda at: (len(fields[at]), sizes[at]), default=None) for each in above
     )
     return Levels(sizes, tuple(parents))
+
+
+def _in_row_groups(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    """The same rows in whole row groups. The engine would have to write any others twice."""
+    left: list[pa.Table] = []
+    for group in gathered(tables, attrgetter("nbytes"), _WRITTEN_TOGETHER):
+        table = pa.concat_tables(left + group)
+        whole = len(table) // _ROW_GROUP * _ROW_GROUP or len(table)
+        starts = range(0, whole, _ROW_GROUP)
+        yield pa.concat_tables(table.slice(at, _ROW_GROUP).combine_chunks() for at in starts)
+        left = [table.slice(whole)] if whole < len(table) else []
+    yield from left
 
 
 def gathered(items: Iterable[T], size_of: Callable[[T], int], least: int) -> Iterator[list[T]]:

@@ -88,6 +88,19 @@ def floats_at(_: Any, start: Any, items: Any) -> Any:
 
 
 @_operation
+def add_four(_: Any, target: Any, source: Any) -> Any:
+    """Add four integers to four others with one instruction."""
+
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        four = cgutils.ir.VectorType(context.get_value_type(types.int64), 4).as_pointer()
+        addresses = [builder.bitcast(arg, four) for arg in args]
+        total = builder.add(*(builder.load(each, align=8) for each in addresses))
+        builder.store(total, addresses[0], align=8)
+
+    return types.none(target, source), generate
+
+
+@_operation
 def lowest_bit(_: Any, bits: Any) -> Any:
     """The position of the lowest bit that is set."""
 

@@ -16,6 +16,7 @@ from olapkit.kernels.native import (
     Codes,
     Pointer,
     Words,
+    add_four,
     ahead,
     hot,
     kernel,
@@ -76,7 +77,7 @@ class Table:
     def add(self, block: Block) -> None:
         """Merge each row of `block`, which has at least this table's levels, into its cell."""
         lines = np.array([block.levels.index(level) for level in self._levels], np.int64)
-        scratch, done = np.empty(_BLOCK, np.int64), 0
+        scratch, done = np.zeros(_BLOCK + _AHEAD, np.int64), 0
         while True:
             done, self._used = _add(
                 *(block.codes, lines, self._sizes, block.tallies, done, scratch),
@@ -208,9 +209,14 @@ def _merge_into(
     cells: Pointer, numbers: Pointer, rows: Pointer, length: int, layout: Layout
 ) -> None:
     """Merge each of `length` tallies into the cell that has its number."""
+    width = layout.width
     for row in range(length):
-        prefetch(ahead(cells, numbers[min(row + _AHEAD, length - 1)] * layout.width))
-        merge(ahead(cells, numbers[row] * layout.width), ahead(rows, row * layout.width), layout)
+        prefetch(ahead(cells, numbers[row + _AHEAD] * width))
+        cell, tally = ahead(cells, numbers[row] * width), ahead(rows, row * width)
+        if layout.integers == width == 4:  # A count and three sums are common enough for this.
+            add_four(cell, tally)
+        else:
+            merge(cell, tally, layout)
 
 
 @hot
