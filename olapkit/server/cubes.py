@@ -8,6 +8,7 @@ from pydantic import BaseModel, Field
 from sqlglot import exp
 
 from olapkit.api import Warehouse
+from olapkit.errors import OlapError
 from olapkit.output.grid import read_cells
 from olapkit.output.values import is_number
 from olapkit.schema.expressions import to_sql
@@ -66,7 +67,10 @@ def find_members(job: Job, asked: Search) -> Members:
     query = facts.by(asked.level).measures(_facts="count(*)").limit(asked.limit + 1)
     shape = query.shape
     if asked.search:
-        table, _, name = shape.rows[-1].name.partition(".")
+        table, dot, name = shape.rows[-1].name.partition(".")
+        if not dot:
+            cause = f"'{asked.level}' is an expression, and only a level can be searched."
+            raise OlapError("bad-request", cause, "give the condition in 'where'.")
         label = to_sql(exp.column(name, table, quoted=True))
         wanted = to_sql(exp.Literal.string(asked.search.strip()))
         query = query.where(f"contains({_folded(label)}, {_folded(wanted)})")

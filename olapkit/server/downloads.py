@@ -29,16 +29,15 @@ def download(job: Job, asked: Download, accept: str) -> Response:
     format = asked.format or _accepted(accept)
     result = asked.result(job.warehouse)
     spread = format != "arrow" and output.spreads(format)
-    table, body = job.read(result, spread=spread), io.BytesIO()
+    shape = result.shape if spread else output.Shape()
+    table, body = job.read(result, shape), io.BytesIO()
     if format == "arrow":
         with pa.ipc.new_stream(body, table.schema) as stream:
             stream.write_table(table)
     else:
         if format == "csv":
             body.write(codecs.BOM_UTF8)  # without it, Excel takes the text for a local code page
-        output.write_bytes(
-            job.paced(table), result.shape if spread else output.Shape(), format, body
-        )
+        output.write_bytes(job.paced(table), shape, format, body)
     headers = {NOTES: json.dumps(job.notes)} if job.notes else {}
     if format != "json":
         headers["Content-Disposition"] = f'attachment; filename="olapkit.{format}"'

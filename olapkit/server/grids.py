@@ -8,9 +8,8 @@ from typing import Any
 import pyarrow as pa
 from pydantic import BaseModel, Field
 
-from olapkit.api import Result
 from olapkit.errors import OlapError
-from olapkit.output import Heading, charts
+from olapkit.output import Heading, Shape, charts
 from olapkit.output.grid import Grid, Position
 from olapkit.output.series import MAX_CELLS as MAX_CHART_CELLS
 from olapkit.output.values import plain
@@ -63,19 +62,20 @@ class Figure(BaseModel):
 def lay_out(job: Job, view: View) -> Table:
     """A view, or as many of its first rows as a page can show. Totals cover all rows."""
     query = view.query(job.warehouse)
+    shape = query.shape
     fewer = [count for count in _FEWER_ROWS if view.limit is None or count < view.limit]
     for count in (None, *fewer):
         shown = query if count is None else query.limit(count)
         try:
-            table = job.read(shown, spread=True, most=MAX_CELLS // len(query.shape.measures))
+            table = job.read(shown, shape, MAX_CELLS // len(shape.measures))
         except OlapError as error:
             if error.code != "row-limit":
                 raise
             continue
         if count:
-            cut = "rows" if query.shape.rows else "columns"
+            cut = "rows" if shape.rows else "columns"
             job.notes.append(f"Only the first {count:,} {cut} are shown. An export has them all.")
-        return Table(**_fields(job, shown, table))
+        return Table(**_fields(job, shape, table))
     cause = "This view has too many columns for a page."
     raise OlapError("row-limit", cause, "move a level to the rows, filter it, or export the view.")
 
@@ -85,20 +85,26 @@ def list_facts(job: Job, asked: Detail) -> FactTable:
     counted = job.warehouse.select("SELECT count(*) FROM facts", facts=rows.unordered())
     count = counted.to_arrow()[0][0].as_py()
     first = rows.limit(min(count, FACT_ROWS, job.max_rows))
-    return FactTable(count=count, **_fields(job, first, job.read(first)))
+    return FactTable(count=count, **_fields(job, first.shape, job.read(first)))
 
 
 def draw(job: Job, asked: Chart) -> Figure:
     query = asked.query(job.warehouse).totals(False)
-    table = job.read(query, spread=True, most=MAX_CHART_CELLS)
-    figure = json.loads(charts.chart(table, query.shape, asked.kind).to_json())
+    shape = query.shape
+    try:
+        table = job.read(query, shape, MAX_CHART_CELLS)
+    except OlapError as error:
+        if error.code == "row-limit":
+            error.fix = "a chart needs fewer: roll up a level, filter, or keep a top list."
+        raise
+    figure = json.loads(charts.chart(table, shape, asked.kind).to_json())
     return Figure(figure=figure | {"config": charts.CONFIG}, notes=job.notes)
 
 
 def place_of(position: Position) -> Place:
     def address(index: int, member: tuple[Any, ...]) -> list[str | None] | None:
         below = len(position.members) - 1 - index
-        if position.grouping >> below & 1 or (position.is_other and not below):
+        if (position.grouping | position.rest) >> below & 1:
             return None
         return [None if value is None else plain(value) for value in member]
 
@@ -110,8 +116,7 @@ def place_of(position: Position) -> Place:
     )
 
 
-def _fields(job: Job, result: Result, table: pa.Table) -> dict[str, Any]:
-    shape = result.shape
+def _fields(job: Job, shape: Shape, table: pa.Table) -> dict[str, Any]:
     grid = Grid(job.paced(table), shape)
     rows, start, width = list(grid.rows), grid.label_count, len(grid.measures)
     columns = grid.columns[start:]

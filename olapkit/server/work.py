@@ -17,7 +17,7 @@ import pyarrow as pa
 from olapkit.api import Result, Warehouse
 from olapkit.api.deadline import deadline, out_of_time
 from olapkit.errors import OlapError
-from olapkit.output.shape import COLUMN
+from olapkit.output.shape import COLUMN, Shape
 from olapkit.server.settings import MAX_RESULT_BYTES, Settings
 
 T = TypeVar("T")
@@ -39,9 +39,12 @@ class Job:
     check_time: Callable[[], None]
     notes: list[str] = field(default_factory=list)
 
-    def read(self, result: Result, *, spread: bool = False, most: int | None = None) -> pa.Table:
-        """A whole result. One that is too large is refused: a part would pass for the whole."""
-        most = min(most or self.max_rows, self.max_rows)
+    def read(self, result: Result, shape: Shape | None = None, most: int | None = None) -> pa.Table:
+        """A whole result. One that is too large is refused: a part would pass for the whole.
+
+        Give its `shape` if it is to be laid out with any pivot across the columns.
+        """
+        most, spread = min(most or self.max_rows, self.max_rows), bool(shape and shape.columns)
         reader, batches, rows, size = result.to_reader(spread=spread), [], 0, 0
         for batch in reader:
             batches.append(batch)
@@ -52,7 +55,7 @@ class Job:
                 cause = f"The result takes more than {MAX_RESULT_BYTES >> 20} MiB."
                 raise OlapError("size-limit", cause, "ask for fewer rows or columns.")
         table = pa.Table.from_batches(batches, reader.schema)
-        if spread and rows**2 > most and _pivot_cells(table, result) > most:
+        if shape and spread and rows**2 > most and _pivot_cells(table, shape) > most:
             raise _too_many(f"The pivot has more than {most:,} cells, the empty ones included.")
         return table
 
@@ -102,10 +105,8 @@ def _divert_note(record: logging.LogRecord) -> bool:
     return False
 
 
-def _pivot_cells(table: pa.Table, result: Result) -> int:
+def _pivot_cells(table: pa.Table, shape: Shape) -> int:
     """Rows times columns, which for a sparse pivot is far more than the table holds."""
-    if COLUMN not in table.column_names or not (shape := result.shape).columns:
-        return 0
     down = [name for level in shape.rows for name in level.names]
     rows = table.group_by(down).aggregate([]).num_rows if down else 1
     return int(rows * len(table[COLUMN].unique()))

@@ -33,6 +33,10 @@ class Explorer:
     def press(self, name):
         self.page.get_by_role("button", name=name, exact=True).click()
 
+    def enter(self, label, text):
+        self.page.get_by_label(label).fill(text)
+        self.page.keyboard.press("Enter")
+
     def click(self, text, which=0):
         self.settle()
         self.page.locator("#result").get_by_text(text, exact=True).nth(which).click()
@@ -223,14 +227,11 @@ def test_formulas_top_lists_and_mistakes(explorer):
     page = explorer.page
     explorer.open(f"{REVENUE}&by=store.state")
     explorer.settle()
-    for label, text in (("Add a formula", "half = revenu / 2"), ("Top", "1")):
-        page.get_by_label(label).fill(text)
-        page.keyboard.press("Enter")
-        if label != "Top":
-            expect(page.locator("#problem")).to_contain_text("write 'revenue'")
+    explorer.enter("Add a formula", "half = revenu / 2")
+    expect(page.locator("#problem")).to_contain_text("write 'revenue'")
+    explorer.enter("Top", "1")
     assert explorer.table()[1:] == [["WA", "$64.00"], ["Other", "$191.30"]]
-    page.get_by_label("Add a formula").fill("half = revenue / 2")
-    page.keyboard.press("Enter")
+    explorer.enter("Add a formula", "half = revenue / 2")
     expect(page.locator("#measure li")).to_have_count(2)
     assert explorer.table()[1] == ["WA", "$64.00", "32.00"]
     explorer.open("?cube=sales&filtre=x")

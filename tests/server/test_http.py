@@ -139,6 +139,12 @@ def test_a_long_view_is_cut_with_a_note_and_keeps_its_total(serve, tmp_path):
     assert "first 1,000 rows" in grid["notes"][0]
 
 
+def test_totals_and_the_rest_address_no_member(client):
+    asked = BY_STATE | {"by": ["store.city"], "top": 1, "other": True, "totals": True}
+    places = client.post("api/grid", json=asked).json()["rows"]["places"]
+    assert [each["members"] for each in places] == [[["ME"], ["Portland"]], *[[None, None]] * 2]
+
+
 def test_notes_reach_the_client_that_asked(client, caplog):
     asked = {"cube": "sales", "measure": ["previous(revenue)"], "by": ["date.year"]}
     assert (
@@ -187,7 +193,7 @@ def test_a_broken_body_is_refused(client, body):
 
 def test_openapi_describes_every_route_and_field(client):
     document = client.get("openapi.json").json()
-    names = "cubes query rows sql members grid facts chart explain".split()
+    names = ["cubes", "query", "rows", "sql", "members", "grid", "facts", "chart", "explain"]
     assert sorted(document["paths"]) == sorted(f"/api/{name}" for name in names)
     in_url = {each["name"] for each in document["paths"]["/api/query"]["get"]["parameters"]}
     assert in_url == set(document["components"]["schemas"]["QueryDownload"]["properties"])

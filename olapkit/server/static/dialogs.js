@@ -22,7 +22,8 @@ export async function showFacts(asked, title) {
   try {
     const grid = await ask("facts", asked, signal);
     const rows = `${grid.count.toLocaleString("en")} ${grid.count === 1 ? "row" : "rows"}`;
-    const part = grid.cells.length < grid.count ? `, of which the first ${grid.cells.length} are shown` : "";
+    const part =
+      grid.cells.length < grid.count ? `, of which the first ${grid.cells.length} are shown` : "";
     status.textContent = `${rows} of ${asked.cube}${part}.`;
     box.replaceChildren(drawTable(grid));
   } catch (error) {
@@ -37,11 +38,15 @@ export function showLinks(view) {
   const asked = question(view);
   // A tool that adds up the rows that it imports would count totals twice.
   const flat = { ...asked, totals: false };
-  if (!asked.top && !asked.limit) Object.assign(flat, { by: [...view.by, ...view.pivot], pivot: [] });
+  if (!asked.top && !asked.limit)
+    Object.assign(flat, { by: [...view.by, ...view.pivot], pivot: [] });
   byId("links-list").replaceChildren(
     link("This page", address(`?${toQueryString(view)}`)),
     link("CSV, as shown", csv(asked)),
-    link("CSV without totals, for Excel (Data › From Web) and Power BI (Get data › Web)", csv(flat)),
+    link(
+      "CSV without totals, for Excel (Data › From Web) and Power BI (Get data › Web)",
+      csv(flat),
+    ),
   );
   byId("links").showModal();
 }

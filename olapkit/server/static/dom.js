@@ -14,7 +14,10 @@ export function element(tag, attributes = {}, ...children) {
 }
 
 /** The names whose value is true, as a class attribute. */
-export const classes = (wanted) => Object.keys(wanted).filter((name) => wanted[name]).join(" ");
+export const classes = (wanted) =>
+  Object.keys(wanted)
+    .filter((name) => wanted[name])
+    .join(" ");
 
 const ICONS = {
   by: "M2.5 4h11M2.5 8h11M2.5 12h11",

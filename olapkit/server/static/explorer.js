@@ -92,18 +92,21 @@ function drawTools({ view, cube }) {
   byId("top").value = view.top ?? "";
   byId("top").disabled = !view.by.length && !view.children.length;
 
-  const orders = new Map([["", "by member"]]);
+  const orders = new Map([["", view.top ? "best first" : "by member"]]);
   for (const name of view.measure.map(views.measureName)) {
     orders.set(`${name} desc`, `${name}, high to low`).set(`${name} asc`, `${name}, low to high`);
   }
   const order = view.order.join(", ");
   if (!orders.has(order)) orders.set(order, order);
-  byId("order").replaceChildren(...[...orders].map(([value, text]) => element("option", { value }, text)));
+  byId("order").replaceChildren(
+    ...[...orders].map(([value, text]) => element("option", { value }, text)),
+  );
   byId("order").value = order;
 }
 
 function connectTools() {
-  const on = (id, type, handler) => byId(id).addEventListener(type, (event) => handler(event.target, event));
+  const on = (id, type, handler) =>
+    byId(id).addEventListener(type, (event) => handler(event.target, event));
   const change = (fields) => go({ ...page.view, ...fields });
   on("cube", "change", ({ value }) => go(views.firstView(page.cubes.get(value))));
   on("find", "input", () => drawFields(page));
@@ -132,7 +135,9 @@ function connectTools() {
 
 try {
   for (const cube of await ask("cubes")) page.cubes.set(cube.name, cube);
-  byId("cube").append(...[...page.cubes.keys()].map((value) => element("option", { value }, value)));
+  byId("cube").append(
+    ...[...page.cubes.keys()].map((value) => element("option", { value }, value)),
+  );
   connectTools();
   connectShelves(page);
   addEventListener("popstate", () => {

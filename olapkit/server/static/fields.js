@@ -38,8 +38,18 @@ export function drawFields({ view, cube, cubes, go }) {
       { class: classes({ level: true, below: parent }), ...draggable(name) },
       element("span", { title: name, onclick: toggle("by") }, label),
       iconButton("by", `${name} on rows`, toggle("by"), pressed(view.by.includes(name))),
-      iconButton("pivot", `${name} on columns`, toggle("pivot"), pressed(view.pivot.includes(name))),
-      iconButton("filter", `Filter ${name}`, () => chooseMembers(view, name, go), pressed(isFiltered)),
+      iconButton(
+        "pivot",
+        `${name} on columns`,
+        toggle("pivot"),
+        pressed(view.pivot.includes(name)),
+      ),
+      iconButton(
+        "filter",
+        `Filter ${name}`,
+        () => chooseMembers(view, name, go),
+        pressed(isFiltered),
+      ),
     );
   }
 
@@ -54,7 +64,9 @@ export function drawFields({ view, cube, cubes, go }) {
 
   const foreign = [...cubes.values()]
     .filter((each) => each !== cube)
-    .flatMap(({ name, measures }) => measures.map((each) => ({ ...each, name: `${name}.${each.name}` })));
+    .flatMap(({ name, measures }) =>
+      measures.map((each) => ({ ...each, name: `${name}.${each.name}` })),
+    );
   const groups = [
     group("Measures", null, matching(cube.measures).map(measureItem)),
     ...cube.dimensions.map(({ name, description, levels, tree }) =>
@@ -63,7 +75,11 @@ export function drawFields({ view, cube, cubes, go }) {
         ...(tree?.toLowerCase().includes(wanted) ? [treeItem(tree)] : []),
       ]),
     ),
-    group(OTHER_CUBES, "Matched on the levels that both cubes have", matching(foreign).map(measureItem)),
+    group(
+      OTHER_CUBES,
+      "Matched on the levels that both cubes have",
+      matching(foreign).map(measureItem),
+    ),
   ];
   redraw(byId("fields"), groups.filter(Boolean));
 }

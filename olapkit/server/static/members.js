@@ -21,12 +21,26 @@ export function chooseMembers(view, level, go) {
       else chosen.delete(id);
       tell();
     };
-    const box = element("input", { type: "checkbox", value: id, checked: chosen.has(id), onchange });
-    return element("label", {}, box, element("span", {}, label), " ", element("small", {}, context));
+    const box = element("input", {
+      type: "checkbox",
+      value: id,
+      checked: chosen.has(id),
+      onchange,
+    });
+    return element(
+      "label",
+      {},
+      box,
+      element("span", {}, label),
+      " ",
+      element("small", {}, context),
+    );
   }
 
   function draw() {
-    const listed = new Map(found.members.map((each) => [JSON.stringify(each.members.flat()), each.texts]));
+    const listed = new Map(
+      found.members.map((each) => [JSON.stringify(each.members.flat()), each.texts]),
+    );
     const unlisted = search.value ? [] : [...chosen].filter((id) => !listed.has(id));
     list.replaceChildren(
       ...unlisted.map((id) => item(id, memberText(JSON.parse(id)))),
@@ -59,7 +73,13 @@ export function chooseMembers(view, level, go) {
 
   function apply() {
     dialog.close();
-    go(setFilter(view, level, [...chosen].map((id) => JSON.parse(id))));
+    go(
+      setFilter(
+        view,
+        level,
+        [...chosen].map((id) => JSON.parse(id)),
+      ),
+    );
   }
 
   byId("members-title").textContent = `Filter ${level}`;

@@ -45,7 +45,11 @@ async function prepareChart(page, view, signal) {
   const asked = { ...question(view), kind: view.kind };
   const [{ figure, notes }] = await Promise.all([ask("chart", asked, signal), loadPlotly()]);
   return async () => {
-    const box = element("div", { class: "chart", role: "img", "aria-label": "A chart of the view" });
+    const box = element("div", {
+      class: "chart",
+      role: "img",
+      "aria-label": "A chart of the view",
+    });
     replaceResult(box);
     const { height, ...layout } = figure.layout;
     box.style.minHeight = `${height}px`;

@@ -9,10 +9,18 @@ const LISTED_MEMBERS = 3;
 
 export function drawShelves({ view, cube, go }) {
   const chip = (text, label, rest, attributes = {}, ...buttons) =>
-    element("li", attributes, label, buttons, iconButton("remove", `Remove ${text}`, () => go(rest)));
+    element(
+      "li",
+      attributes,
+      label,
+      buttons,
+      iconButton("remove", `Remove ${text}`, () => go(rest)),
+    );
   const plain = (text, rest) => chip(text, element("span", { title: text }, text), rest);
   const entries = (field, word = "") =>
-    view[field].map((text) => plain(word + text, { ...view, [field]: views.without(view[field], text) }));
+    view[field].map((text) =>
+      plain(word + text, { ...view, [field]: views.without(view[field], text) }),
+    );
 
   const levelChip = (axis) => (name, at) => {
     const { parent, child } = views.levelOf(cube, name);
@@ -23,7 +31,8 @@ export function drawShelves({ view, cube, go }) {
       element("span", {}, name),
       views.removeLevel(view, name),
       { "data-level": name, ...draggable(name) },
-      before && button("earlier", `Move ${name} earlier`, views.placeLevel(view, name, axis, before)),
+      before &&
+        button("earlier", `Move ${name} earlier`, views.placeLevel(view, name, axis, before)),
       parent && button("up", `Roll up ${name}`, views.rollUp(view, cube, name)),
       child && button("down", `Drill down ${name}`, views.replaceLevel(view, name, child)),
     );
@@ -39,10 +48,16 @@ export function drawShelves({ view, cube, go }) {
       `${level}: `,
       element("b", {}, listed || "none"),
     );
-    return chip(`the filter on ${level}`, label, { ...view, filter: views.without(view.filter, filter) });
+    return chip(`the filter on ${level}`, label, {
+      ...view,
+      filter: views.without(view.filter, filter),
+    });
   };
 
-  redraw(byId("measure"), view.measure.map((text) => plain(text, views.toggleMeasure(view, text))));
+  redraw(
+    byId("measure"),
+    view.measure.map((text) => plain(text, views.toggleMeasure(view, text))),
+  );
   redraw(byId("by"), [
     ...view.by.map(levelChip("by")),
     ...entries("children", "children of "),
@@ -72,7 +87,8 @@ export function connectShelves(page) {
       const name = event.dataTransfer.getData(DRAGGED_LEVEL);
       const before = event.target.closest("[data-level]")?.dataset.level;
       if (shelf.dataset.shelf === "filter") chooseMembers(page.view, name, page.go);
-      else if (name !== before) page.go(views.placeLevel(page.view, name, shelf.dataset.shelf, before));
+      else if (name !== before)
+        page.go(views.placeLevel(page.view, name, shelf.dataset.shelf, before));
     });
   }
   for (const field of ["measure", "where"]) {

@@ -2,8 +2,17 @@
 // Nothing here touches the page, and no function changes its arguments.
 
 const LISTS = [
-  "measure", "by", "pivot", "filter", "slice", "where", "having", "children", "order",
-  "drill_down", "roll_up",
+  "measure",
+  "by",
+  "pivot",
+  "filter",
+  "slice",
+  "where",
+  "having",
+  "children",
+  "order",
+  "drill_down",
+  "roll_up",
 ];
 const FLAGS = ["totals", "empty", "other"];
 const SINGLE = ["cube", "top", "limit", "as_of", "cuboids", "show", "kind"];
@@ -27,7 +36,10 @@ const keepDigits = (key, value, context) =>
 export function toQueryString({ cube, ...fields }) {
   const spell = (value) => (typeof value === "object" ? JSON.stringify(value) : value);
   const pairs = Object.entries({ cube, ...fields }).flatMap(([name, values]) =>
-    [values].flat().filter(Boolean).map((value) => [name, spell(value)]),
+    [values]
+      .flat()
+      .filter(Boolean)
+      .map((value) => [name, spell(value)]),
   );
   return new URLSearchParams(pairs).toString();
 }
@@ -58,7 +70,8 @@ export const without = (list, item) => list.filter((each) => each !== item);
 
 /** The name of a measure's column: `aov` for `aov = revenue / count(*)`. */
 export function measureName(text) {
-  const [, quoted, bare] = text.match(/^\s*(?:"([^"]+)"|(?!case )([\p{L}_][\p{L}\p{N}_ ]*?))\s*=(?!=)/iu) ?? [];
+  const [, quoted, bare] =
+    text.match(/^\s*(?:"([^"]+)"|(?!case )([\p{L}_][\p{L}\p{N}_ ]*?))\s*=(?!=)/iu) ?? [];
   return quoted ?? bare ?? text;
 }
 
@@ -111,10 +124,12 @@ function filtersOf(cube, name, members) {
   if (path.every((level) => members.has(level))) {
     return [{ level: name, members: [path.flatMap((level) => members.get(level).values)] }];
   }
-  return path.filter((level) => members.has(level)).flatMap((level) => {
-    const { values, key } = members.get(level);
-    return values.map((value, at) => ({ level: at ? key : level, members: [[value]] }));
-  });
+  return path
+    .filter((level) => members.has(level))
+    .flatMap((level) => {
+      const { values, key } = members.get(level);
+      return values.map((value, at) => ({ level: at ? key : level, members: [[value]] }));
+    });
 }
 
 /** Keep one member, and show the level below it. */
@@ -132,7 +147,9 @@ export function drillDown(view, cube, name, members) {
   }
   const { child } = levelOf(cube, name);
   const isShown = (level) => levelOf(cube, level).path.includes(child);
-  return !child || [...view.by, ...view.pivot].some(isShown) ? next : replaceLevel(next, name, child);
+  return !child || [...view.by, ...view.pivot].some(isShown)
+    ? next
+    : replaceLevel(next, name, child);
 }
 
 /** Go back to a level's parent, and drop the filter that drilling down from there added. */
@@ -154,4 +171,8 @@ export function factsOf(view, cubes, members, measure) {
 }
 
 /** A member or a path, as a person reads it. */
-export const memberText = (member) => [member].flat().map((each) => each ?? "(unknown)").join(" › ");
+export const memberText = (member) =>
+  [member]
+    .flat()
+    .map((each) => each ?? "(unknown)")
+    .join(" › ");
