@@ -117,7 +117,9 @@ class Select(Statement):
             origins = (
                 found.origins
                 if isinstance(found, Composed)
-                else [(each.name, Origin(found.select, each)) for each in found.select.outputs]
+                else [
+                    (each.name, Origin(found.select, each.source)) for each in found.select.outputs
+                ]
             )
             shapes = {
                 each: Query(self.warehouse, each.request).shape
@@ -126,8 +128,8 @@ class Select(Statement):
             }
         formats = {
             name: pattern
-            for name, (each, output) in origins
-            if each in shapes and (pattern := shapes[each].formats.get(output.source or ""))
+            for name, (each, column) in origins
+            if each in shapes and (pattern := shapes[each].formats.get(column or ""))
         }
         rows = _headings(select, shapes[select]) if select and select in shapes else None
         if select is None or rows is None:

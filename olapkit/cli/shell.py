@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import os
 import sys
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
 from olapkit.cli import _tell, options
+from olapkit.cli.stopping import stoppable
 from olapkit.errors import OlapError, Place
 
 if TYPE_CHECKING:
@@ -46,7 +48,7 @@ def _run_script(session: Session) -> None:
 
     for line, text in statements(click.open_file("-", encoding="utf-8-sig", errors="replace")):
         try:
-            run(session, text)
+            stoppable(session.warehouse, partial(run, session, text))
         except OlapError as error:
             error.place = error.place or Place("<stdin>", line)
             raise
@@ -82,11 +84,11 @@ def converse(session: Session) -> None:
         except EOFError:
             return
         try:
-            run(session, text)
+            stoppable(session.warehouse, partial(run, session, text))
         except OlapError as error:
             _tell(str(error))
         except KeyboardInterrupt:
-            _tell("Stopped. The view is as it was.")
+            _tell("Stopped.")
         except EOFError:
             return
 

@@ -3,6 +3,7 @@ from pathlib import Path
 import click
 
 from olapkit.cli import options
+from olapkit.cli.stopping import stoppable
 from olapkit.errors import OlapError, Place
 
 
@@ -43,7 +44,7 @@ def command(
     if explain:
         click.echo(result.explain())
     else:
-        result.write(output, format)
+        stoppable(result.warehouse, lambda: result.write(output, format))
 
 
 def _parameter(text: str) -> tuple[str, str]:

@@ -10,16 +10,18 @@ from sqlglot import exp
 from olapkit.planning import terms
 from olapkit.planning.measures import bind_measure
 from olapkit.sql.filters import conjuncts
-from olapkit.sql.names import shown, unclear
-from olapkit.sql.selects import CubeSelect, Output
+from olapkit.sql.names import unclear
+from olapkit.sql.selects import CubeSelect
 
 _MOST_STEPS = 50
 _KEEP_VALUE = (exp.Paren, exp.Cast, exp.Coalesce, exp.Round)
 
 
 class Origin(NamedTuple):
+    """A `column` of the result of a SELECT's request."""
+
     select: CubeSelect
-    output: Output
+    column: str | None
 
 
 class Lineage:
@@ -40,7 +42,7 @@ class Lineage:
             return []
         if select := self._selects.get(id(query)):
             pairs = zip(query.expressions, select.outputs, strict=True)
-            return [(item.alias, Origin(select, output)) for item, output in pairs]
+            return [(item.alias, Origin(select, output.source)) for item, output in pairs]
         inputs, found = list(self._inputs(query, depth + 1)), []
         for item in query.expressions:
             if item.is_star:
@@ -54,31 +56,27 @@ class Lineage:
         """Cells of a ratio or a distinct count do not add up to that of their facts together."""
         for call in tree.find_all(exp.Sum):
             query = call.find_ancestor(exp.Select)
-            holder = call.parent.parent if isinstance(call.parent, exp.Filter) else call.parent
-            if query is None or id(query) in self._selects or isinstance(holder, exp.Window):
-                continue
-            inputs = list(self._inputs(query, 0))
+            inputs = list(self._inputs(query, 0)) if query else []
             origin = _among(inputs, call.this)
-            measure = origin and origin.select.measure_of(origin.output)
-            if not origin or not measure or not (keys := origin.select.keys):
+            measure = origin and origin.select.measure_in(origin.column)
+            if not query or not origin or not measure or not (keys := origin.select.keys):
                 continue
-            held = (_among(inputs, each) for each in _fixed(query))
-            kept = {each.output.source for each in held if each and each.select is origin.select}
-            cube = origin.select.cube
-            merged = [
-                cube.level(by)
-                for by, name in zip(keys.by, keys.columns.values(), strict=True)
-                if name not in kept
-            ]
+            held = (_among(inputs, each) for each in _fixed(query, call))
+            kept = {each.column for each in held if each and each.select is origin.select}
+            cube, pairs = origin.select.cube, zip(keys.by, keys.columns.values(), strict=True)
+            merged = [cube.level(grouping) for grouping, name in pairs if name not in kept]
             over_time = any(cube.is_calendar(t) for each in merged for t in each.label.tables)
             if merged and not _adds_up(bind_measure(cube, measure.sql), over_time):
-                cause = (
-                    f"'{shown(call)}' adds up cells of '{measure.sql}', which is not their total."
-                )
-                fix = f"ask '{cube.name}' for it at the outer levels, or, for the plain sum, write "
-                raise unclear(cause, fix + f"SUM({shown(call.this)} + 0).")
+                cause = f"This SUM adds up cells of '{measure.sql}', which is not their total."
+                fix = f"ask '{cube.name}' for it at the coarser levels, or use running() or share()"
+                raise unclear(cause, f"{fix}. SUM(... + 0) gives the plain sum.")
 
     def _inputs(self, query: exp.Select, depth: int) -> Iterator[tuple[str, str, Origin]]:
+        """The copies that a SELECT can read, each with its table's name and its own."""
+        if select := self._selects.get(id(query)):
+            for each in query.find_all(exp.Column):
+                yield each.table, each.name, Origin(select, each.name)
+            return
         for clause in (query.args.get("from_"), *(query.args.get("joins") or ())):
             source = clause.this if clause else None
             step = _step(source) if isinstance(source, exp.Table) else None
@@ -121,17 +119,21 @@ def _is_inside(node: exp.Expr | None, ancestor: exp.Expr) -> bool:
     return node is not None
 
 
-def _fixed(query: exp.Select) -> Iterator[exp.Expr]:
-    """The columns that have one value in each group of a plain SELECT."""
+def _fixed(query: exp.Select, call: exp.Expr) -> Iterator[exp.Expr]:
+    """The columns that have one value in all the rows that a call aggregates."""
     group, where = query.args.get("group"), query.args.get("where")
     items = [each.unalias() for each in query.expressions]
     aliases = {each.alias.lower(): each.this for each in query.expressions if each.alias}
     keys = (items if group.args.get("all") else group.expressions) if group else []
+    window = call.parent.parent if isinstance(call.parent, exp.Filter) else call.parent
+    if isinstance(window, exp.Window):
+        named = (each for each in query.args.get("windows") or () if each.name == window.alias)
+        keys = [key for each in (window, *named) for key in each.args.get("partition_by") or ()]
     for key in keys:
         if isinstance(key, exp.Literal) and key.is_int and 0 < int(key.name) <= len(items):
             key = items[int(key.name) - 1]
-        named = (key, aliases.get(key.name.lower()))
-        yield from (each for each in named if isinstance(each, exp.Column))
+        meant = (key, aliases.get(key.name.lower()))
+        yield from (each for each in meant if isinstance(each, exp.Column))
     for test in conjuncts(where.this) if where else ():
         if isinstance(test, exp.EQ) and isinstance(test.expression, exp.Literal):
             yield test.this
@@ -143,6 +145,8 @@ def _adds_up(term: terms.Term, over_time: bool) -> bool:
     if isinstance(term, terms.OverTime):
         return (term.step.name == "previous" or not over_time) and _adds_up(term.term, over_time)
     if isinstance(term, terms.Formula):
+        if term.operands and term.operands[1:] == (terms.Whole(term.operands[0], None),):
+            return _adds_up(term.operands[0], over_time)  # shares of one total
         return _is_linear(term.template) and all(_adds_up(e, over_time) for e in term.operands)
     return False
 

@@ -15,7 +15,8 @@ from olapkit.planning.aggregates import is_aggregate
 from olapkit.planning.bound import BoundLevel
 from olapkit.planning.measures import CALCULATIONS, declared_measure
 from olapkit.planning.names import Cube
-from olapkit.schema.expressions import function_name, operand, to_sql
+from olapkit.schema.expressions import DUCKDB, function_name, operand, to_sql
+from olapkit.schema.model import find
 
 GROUPINGS = (exp.Grouping, exp.GroupingId)
 _MEASURE = "is_measure"
@@ -46,7 +47,7 @@ def shown(node: exp.Expr) -> str:
     tree = node.copy()
     for name in tree.find_all(exp.Identifier):
         name.set("quoted", False)
-    return to_sql(tree)
+    return DUCKDB.generate(tree, copy=False, comments=False, normalize_functions="lower")
 
 
 class Names:
@@ -103,6 +104,8 @@ class Names:
                 return node.copy()
             if isinstance(node, exp.Columns) or (isinstance(node, exp.Star) and _is_stray(node)):
                 raise self._star()
+            if isinstance(node, exp.PositionalColumn):
+                raise unclear("A cube's columns have no positions.", "name the level or measure.")
             if function_name(node) == "measure":
                 return self._wrapped(node)
             if not is_measure(node):
@@ -119,8 +122,13 @@ class Names:
         text = ".".join(self._parts(column))
         found = declared_measure(self.cube, text)
         if found is None:
-            counts = text.lower() == "count" and not self._aliased(column)
-            return _marked("count") if counts and not self._is_column(column) else None
+            table, _, name = text.rpartition(".")
+            counted = find(self.cube.model.cubes, table) if table else self.cube
+            if name.lower() != "count" or counted is None or self._aliased(column):
+                return None
+            if counted is not self.cube:
+                return _marked("count", counted.name)
+            return None if self._is_column(column) else _marked("count")
         owner, measure = found
         # The quoted full name, "sales.cost", is the way to a column that a measure hides.
         if owner is self.cube and "." in column.name and self._is_column(column):

@@ -116,9 +116,9 @@ class CubeSelect:
                 node.set("table", layout.name(table))
         return select
 
-    def measure_of(self, output: Output) -> Named | None:
-        """The measure that an output is."""
-        return next((each for each in self._measures.values() if each.name == output.source), None)
+    def measure_in(self, column: str | None) -> Named | None:
+        """The measure that a column of the request's result holds."""
+        return next((each for each in self._measures.values() if each.name == column), None)
 
     def _item(self, item: exp.Expr) -> tuple[str, exp.Expr]:
         written = item.unalias()
@@ -129,6 +129,7 @@ class CubeSelect:
         return self._names.heading(written, value), value
 
     def _numbered(self, node: exp.Expr, clause: str) -> exp.Expr | None:
+        node = node.this if isinstance(node, exp.PositionalColumn) else node
         if not (isinstance(node, exp.Literal) and node.is_int):
             return None
         if not 1 <= int(node.name) <= len(self._items):

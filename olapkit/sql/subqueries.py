@@ -1,24 +1,27 @@
-"""Subqueries in a cube's WHERE. They run first, so that a cuboid can serve the list they give."""
+"""Subqueries in a cube's WHERE, and cube queries that stand in an expression. Both run alone."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 
 import pyarrow as pa
 from sqlglot import exp
 
 from olapkit.errors import OlapError
+from olapkit.planning.names import Cube
 from olapkit.schema.expressions import operand
-from olapkit.sql.names import unclear
+from olapkit.sql.names import Names, shown, unclear
 from olapkit.sql.parameters import constant, list_values
 
 MAX_VALUES = 100_000
+_COMPARISONS = (exp.EQ, exp.NEQ, exp.LT, exp.LTE, exp.GT, exp.GTE, exp.NullSafeEQ)
 
 Fetch = Callable[[exp.Query], pa.Table]
 
 
 def replace_by_values(where: exp.Expr, fetch: Fetch) -> None:
-    """Put the result of each subquery of a condition in its place."""
+    """Put the result of each subquery of a condition in its place, for cuboids to use."""
     found = where.walk(prune=lambda node: isinstance(node, exp.Query))
     for query in [node for node in found if isinstance(node, exp.Query)]:
         parent = query.parent
@@ -37,6 +40,46 @@ def replace_by_values(where: exp.Expr, fetch: Fetch) -> None:
             list_values(parent, rows)
         else:
             query.replace(operand(rows[0]) if rows else exp.Null())
+
+
+def refuse_correlation(cube: Cube, select: exp.Select) -> None:
+    """Refuse a filter that seems to speak of an outer query's row.
+
+    In `WHERE store_id = store.store_id`, both names are the cube's, and all facts would be kept.
+    """
+    where, outer = select.args.get("where"), list(_outer_selects(select))
+    if not where or not outer:
+        return
+    names = Names(cube, select.args["from_"].this.alias)
+    own = select.args["from_"].this.alias_or_name.lower()
+    clauses = (
+        c for each in outer for c in (each.args.get("from_"), *(each.args.get("joins") or ()))
+    )
+    tables = {clause.this.alias_or_name.lower() for clause in clauses if clause} - {own}
+
+    def levels(side: exp.Expr) -> set[str]:
+        with suppress(OlapError):
+            return set(map(shown, names.of_facts(side, "WHERE").find_all(exp.Column)))
+        return set()
+
+    for node in where.walk(prune=lambda each: isinstance(each, exp.Query)):
+        fix = f"group '{cube.name}' by that level in a subquery, and join that."
+        if isinstance(node, exp.Column) and node.table and node.parts[0].name.lower() in tables:
+            fix += " If the cube's level is meant, give the outer table another alias."
+        elif not isinstance(node, _COMPARISONS) or not levels(node.this) & levels(node.expression):
+            continue
+        cause = f"'{shown(node)}' may mean the outer query's row, which a cube cannot see."
+        raise unclear(cause, fix)
+
+
+def _outer_selects(node: exp.Expr) -> Iterator[exp.Select]:
+    """The SELECTs whose rows SQL would let a subquery see."""
+    while parent := node.parent:
+        if isinstance(parent, exp.Select) and node.arg_key not in ("from_", "with_", "joins"):
+            yield parent
+        elif isinstance(parent, exp.Lateral) and (holder := parent.find_ancestor(exp.Select)):
+            yield holder
+        node = parent
 
 
 def _rows(query: exp.Query, fetch: Fetch, most: int) -> list[exp.Expr]:

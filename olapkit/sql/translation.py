@@ -13,9 +13,9 @@ from olapkit.planning.request import Request
 from olapkit.schema.expressions import guard_division
 from olapkit.schema.statements import is_step, tables_read
 from olapkit.sql.lineage import Lineage, Origin
-from olapkit.sql.names import unclear
+from olapkit.sql.names import shown, unclear
 from olapkit.sql.selects import CubeSelect
-from olapkit.sql.subqueries import Fetch, replace_by_values
+from olapkit.sql.subqueries import Fetch, refuse_correlation, replace_by_values
 from olapkit.sql.tables import SAVED, WIDE, Table, find_table, tables
 
 _CLAUSES = {
@@ -49,6 +49,8 @@ def translate(model: Model, tree: exp.Expr, fetch: Fetch) -> Picked | Composed:
         tree = tree.copy()
         for select, _ in _cube_selects(model, tree):
             if where := select.args.get("where"):
+                for inner, cube in _cube_selects(model, where):
+                    refuse_correlation(model.cubes[cube], inner)
                 replace_by_values(where, fetch)
         found = list(_cube_selects(model, tree))
     if found and found[-1][0] is tree:
@@ -129,6 +131,10 @@ def _require_alone(table: exp.Table, name: str) -> None:
 def _compose(model: Model, tree: exp.Expr) -> Composed:
     inputs: dict[str, CubeSelect | Table] = {}
     found = list(_cube_selects(model, tree))
+    for select, cube in found:
+        refuse_correlation(model.cubes[cube], select)
+    if not found or found[-1][0] is not tree:
+        _name_outputs(tree)
     spelling = _Spelling(tree, [select for select, _ in found])
     for node in list(tree.find_all(exp.Table)):
         if (table := _stored(model, node)) and table.kind != "cube":
@@ -154,6 +160,14 @@ def _compose(model: Model, tree: exp.Expr) -> Composed:
     lineage = Lineage(selects)
     lineage.refuse_wrong_sums(tree)
     return Composed(guard_division(tree), inputs, lineage.outputs(tree), selects.get(id(tree)))
+
+
+def _name_outputs(tree: exp.Expr) -> None:
+    """Name the outputs that will be rewritten after what their author wrote."""
+    for item in list(tree.expressions) if isinstance(tree, exp.Select) else ():
+        changes = item.find(exp.Div, exp.IntDiv, exp.Mod, exp.Query)
+        if changes and not isinstance(item, exp.Alias | exp.Star) and not item.find(exp.Columns):
+            item.replace(exp.Alias(this=item.copy(), alias=layout.name(shown(item))))
 
 
 class _Spelling:

@@ -1,4 +1,6 @@
 import csv
+import signal
+import threading
 
 import pytest
 from prompt_toolkit.application import create_app_session
@@ -12,6 +14,7 @@ from olapkit.cli.shell import converse
 from olapkit.cli.shell_commands import COMMANDS
 from olapkit.cli.shell_completion import Names
 from olapkit.cli.shell_session import Session
+from olapkit.cli.stopping import stoppable
 
 STEPS = [
     ("by date.year", "2024 21|2025 54300"),
@@ -156,3 +159,12 @@ def test_the_prompt_survives_mistakes_and_keeps_its_history(shop, tmp_path, monk
     assert "nothing" in shown.err
     assert "+select revenue\n+from sales;" in (tmp_path / "history").read_text()
     assert (tmp_path / "history").stat().st_mode & 0o077 == 0
+
+
+def test_ctrl_c_stops_a_query_that_has_no_row_yet(shop):
+    warehouse = olapkit.open(shop, log_usage=False)
+    endless = warehouse.sql("SELECT count(*) FROM range(10000000000000) t(i) WHERE i % 7 = 3")
+    threading.Timer(0.3, signal.pthread_kill, [threading.get_ident(), signal.SIGINT]).start()
+    with pytest.raises(KeyboardInterrupt):
+        stoppable(warehouse, lambda: str(endless))
+    assert warehouse.sql("SELECT tickets FROM sales").to_arrow().to_pylist() == [{"tickets": 5}]

@@ -82,6 +82,8 @@ def test_random_grouping_sets_equal_the_engines(retail, plain, data):
 @pytest.mark.parametrize(
     ("statement", "names"),
     [
+        ("SELECT sum(units), ytd(units) FROM sales", ["sum(units)", "ytd(units)"]),
+        ("SELECT units / 2 FROM (SELECT units FROM sales)", ["units / 2"]),
         (
             "SELECT store.state, year, sales.channel, revenue r FROM sales GROUP BY ALL",
             ["store.state", "year", "sales.channel", "r"],
@@ -203,7 +205,7 @@ def test_a_statement_reads_the_state_at_the_time_it_runs(tmp_path):
         assert rows_of(result.to_arrow()) == [("x", 5, 2.5)]
         warehouse.save("goals", pa.table({"shop": ["x"], "goal": [10]}))
         joined = """SELECT amount / goals.goal FROM saved.goals
-                    JOIN (SELECT "Shop Name" AS shop, amount FROM orders GROUP BY ALL) USING (shop)"""
+                    JOIN (SELECT "Shop Name" shop, amount FROM orders GROUP BY 1) USING (shop)"""
         assert rows_of(warehouse.sql(joined).to_arrow()) == [(0.5,)]
 
 
