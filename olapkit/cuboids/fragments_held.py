@@ -1,0 +1,120 @@
+"""Shell fragments in memory: each is read on first use, and a query touches only its own rows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from olapkit.cuboids.arrays import holding, molap
+from olapkit.cuboids.arrays.members import Members
+from olapkit.cuboids.arrays.molap import Cells, Column, Slice
+from olapkit.cuboids.arrays.serving import Memory
+from olapkit.cuboids.design import Design
+from olapkit.cuboids.reduced import Array, NeedsSql, Reduced
+from olapkit.kernels import slicing
+from olapkit.kernels.fragments import Fragment, candidates
+from olapkit.planning.plan import Scan
+from olapkit.planning.terms import COUNT, Part
+from olapkit.storage.database import Snapshot
+
+_BYTES_A_ROW = 24
+"""About what a fragment, or a measure's part, takes in memory."""
+
+
+class HeldFragments:
+    def __init__(self, design: Design, snapshot: Snapshot, memory: Memory) -> None:
+        self._design, self._snapshot, self._memory = design, snapshot, memory
+        self._store = store = design.store
+        self.members = Members(snapshot, design.cube.model, store)
+        self._rows = design.cube.stored(design.cube.name).rows
+        self._parts = {part.key: part for part in design.parts}
+        self._groups: list[list[int]] = store.extra["fragments"]
+        self._homes = {axis: number for number, axes in enumerate(self._groups) for axis in axes}
+
+    def reduce(self, scan: Scan) -> Reduced:
+        cut = Slice.of(scan, self.members, range(len(self._store.axes)))
+        cells = self._cells(cut, {part.key: part for part in scan.parts})
+        return molap.reduce(cells, cut, [part.key for part in scan.parts])
+
+    def cells(self, cut: Slice, parts: Iterable[str]) -> Cells:
+        """Few cells, among which are all that a slice keeps, with these of the store's parts."""
+        return self._cells(cut, {key: self._parts[key] for key in parts})
+
+    def _cells(self, cut: Slice, parts: Mapping[str, Part]) -> Cells:
+        """The slice loses the filters that all of the cells pass."""
+        get, shares = self._memory.get, cut.shares
+        numbers = {self._homes[axis] for axis in shares} or {0}
+        if not 0 < self._rows * _BYTES_A_ROW * (len(numbers) + len(parts)) <= self._memory.cap:
+            raise NeedsSql
+        held = {number: get((self, number), self._read_fragment, number) for number in numbers}
+        if len(held) == 1:  # Within one fragment, its cells' totals answer without any row.
+            [(number, fragment)] = held.items()
+            totals = {
+                key: get((self, number, key), self._total, part, fragment)
+                for key, part in {COUNT.key: COUNT, **parts}.items()
+            }
+            codes = {axis: level.of_cells for axis, level in fragment.levels.items()}
+            return Cells(len(fragment.starts) - 1, codes, None, totals, totals[COUNT.key])
+
+        fragments = {axis: held[self._homes[axis]] for axis in shares}
+        codes = {axis: each.levels[axis].of_rows for axis, each in fragments.items()}
+        columns = {key: self._column(part) for key, part in parts.items()}
+        grouped = {each.axis for each in cut.groupings}
+        kept = {axis: share >= 0 for axis, share in shares.items()}
+        filters = {
+            a: (fragments[a], own) for a, own in kept.items() if a not in grouped or not own.all()
+        }
+        if not filters:
+            return Cells(self._rows, codes, None, columns, holding.TALLY)
+        rows, passed = candidates(filters)
+        for axis in passed - grouped:
+            del shares[axis]
+        codes = {axis: codes[axis].take(rows) for axis in shares}
+        columns = {key: _of_rows(column, rows) for key, column in columns.items()}
+        return Cells(len(rows), codes, None, columns, holding.TALLY)
+
+    def _order(self) -> holding.FactOrder:
+        return self._memory.get(
+            (self, "order"), holding.read_order, self._snapshot.connection, self._design, None
+        )
+
+    def _column(self, part: Part) -> Column:
+        return (
+            self._memory.get((self, part.key), self._read_part, part)
+            if part.expressions
+            else holding.TALLY
+        )
+
+    def _total(self, part: Part, fragment: Fragment) -> Column:
+        return _of_cells(self._column(part), fragment)
+
+    def _read_part(self, part: Part) -> Column:
+        design = replace(self._design, store=replace(self._store, parts=(part.key,)))
+        return holding.read_part(self._snapshot.connection, design, self._order(), part)
+
+    def _read_fragment(self, number: int) -> Fragment:
+        select = f"FROM {self._store.table_sql('fragments')} WHERE fragment = {number}"
+        table = self._snapshot.connection.sql(select).to_arrow_table()
+        lists, order, axes = table["ids"].combine_chunks(), self._order(), self._groups[number]
+        rows = order.places.take(np.asarray(lists.flatten()) - order.first)
+        codes = {axis: np.asarray(table[f"a{at}"]) for at, axis in enumerate(axes)}
+        sizes = {axis: self._store.axes[axis].size for axis in axes}
+        return Fragment.of(np.asarray(lists.offsets), rows, codes, sizes)
+
+
+def _of_rows(column: Column, rows: Array) -> Column:
+    if column is holding.TALLY:
+        return column
+    kernel, values, start, valid, scale = column
+    return Column(kernel, values.take(rows), start, valid and _of_rows(valid, rows), scale)
+
+
+def _of_cells(column: Column, fragment: Fragment) -> Column:
+    lengths = np.diff(fragment.starts)
+    if column is holding.TALLY:
+        return Column(slicing.add, lengths, column.start)
+    cells = np.arange(len(lengths), dtype=np.uint32).repeat(lengths)
+    totals = column.merged(fragment.rows, cells, len(cells), len(lengths))
+    return column._replace(values=totals, valid=column.valid and _of_cells(column.valid, fragment))

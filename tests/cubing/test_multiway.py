@@ -1,0 +1,38 @@
+"""Cuboids from the MultiWay pass, which only large jobs get unless it is forced."""
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import olapkit
+from olapkit.cuboids import compute, multiway
+
+
+@pytest.fixture(autouse=True)
+def kernels_only(monkeypatch):
+    monkeypatch.setattr(multiway, "WORTHWHILE", 0)
+    monkeypatch.setattr(compute, "_compute", lambda *_, **__: pytest.fail("SQL computed a cuboid"))
+
+
+@pytest.mark.parametrize("strategy", ["full", "partial"])
+def test_cuboids_equal_the_facts_before_and_after_loads(own_shop, strategy):
+    measures = list(own_shop.measures)[:10]
+    by = ["date.quarter", "store.city", "sales.gift"]
+    own_shop.warehouse.materialize(strategy=strategy, by=by, measures=measures, budget="50MB")
+    for load in (lambda: None, lambda: own_shop.load_sales(1), own_shop.load_late_store):
+        load()
+        query = own_shop.cube.by("store.city").measures(*measures)
+        assert "Source: cuboid" in query.explain()
+        columns = ["state, city", *(own_shop.measures[name] for name in measures)]
+        assert own_shop.rows(query) == own_shop.sql(columns, "group by all")
+    assert own_shop.warehouse.verify()
+
+
+def test_sums_beyond_64_bits_are_exact(tmp_path):
+    facts = pa.table({"kind": ["a", "a", "b"], "amount": [2**63 - 1, 2**63 - 1, 5]})
+    pq.write_table(facts, tmp_path / "facts.parquet")
+    warehouse = olapkit.build(tmp_path / "facts.parquet", tmp_path / "facts.duckdb")
+    warehouse.materialize(strategy="full", by=["kind"], measures=["sum(amount)"])
+    query = warehouse.cube().by("kind").measures(total="sum(amount)")
+    assert "Source: cuboid" in query.explain()
+    assert query.to_arrow()["total"].to_pylist() == [2**64 - 2, 5]
