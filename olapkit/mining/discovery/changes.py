@@ -79,7 +79,8 @@ def explain_change(
 
     It takes the cell whose change departs most from that of the others, sets its facts aside, and
     looks again, until what is left could be noise. A cell's effect is the part of the total's
-    change that goes away without it; each figure is computed from the facts, for any measure.
+    change that goes away without it; facts in several cells count under the one found first. Each
+    figure is computed from the facts, for any measure.
 
     Args:
         after: The period to explain. By default, the last whole one.
@@ -110,7 +111,7 @@ def explain_change(
     named = [each for each in named if each.name != time.name and not each.is_above(time)]
     cuboids = survey.cuboids(scope, depth, named)
     picks = list(_peel(scope, survey, cuboids, k, rate)) if cuboids else []
-    return _explanation(q, scope, survey, picks, len(cuboids))
+    return _explanation(q, scope, survey, picks)
 
 
 def _two_periods(periods: Periods, before: Any, after: Any) -> tuple[Periods, list[str]]:
@@ -159,8 +160,8 @@ def _peel(
             return
         # Of cells that explain as much, the one that itself moved, and then the simplest.
         ranking = np.lexsort((-own.astype(np.float32), -(gains / gains.max()).round(9)))
-        # Scheduled figures have only each other to show what noise is, so the suspect stays out.
-        background = look((*aside, _pick(found, ranking[0]).others))[0] if regular else found
+        # The suspect makes all other cells look off, so noise is measured without it.
+        background = look((*aside, _pick(found, ranking[0]).others))[0]
         p = np.concatenate(contrasts.p_values(found, background, survey.measure, regular))
         adjusted = np.ones(len(p))
         adjusted[~np.isnan(p)] = significance.adjust(p[~np.isnan(p)])
@@ -180,9 +181,7 @@ def _pick(found: Sequence[Contrast], at: int, p_value: float = 1, q_value: float
     return _Pick(slab.axes, slab.cell(at - starts[which]), p_value, q_value)
 
 
-def _explanation(
-    q: Query, scope: Query, survey: Survey, picks: Sequence[_Pick], searched: int
-) -> Explanation:
+def _explanation(q: Query, scope: Query, survey: Survey, picks: Sequence[_Pick]) -> Explanation:
     measure, periods = survey.measure, survey.periods
 
     def values(of: Query) -> tuple[Any, Any, Any]:
@@ -190,14 +189,16 @@ def _explanation(
         return early, late, _minus(late, early)
 
     before, after, change = values(scope)
-    rows, rest = [], change
+    rows, rest, others = [], change, scope
     for pick in picks:
-        own, scope = values(scope.where(pick.condition)), scope.where(pick.others)
-        effect, rest = _minus(rest, left := values(scope)[2]), left
+        own, others = values(scope.where(pick.condition)), others.where(pick.others)
+        effect, rest = _minus(rest, left := values(others)[2]), left
         part = float(effect / change) if change and effect is not None else None
         rows.append(
             (cells.describe(pick.axes, pick.cell), *own, effect, part, pick.p_value, pick.q_value)
         )
+    order = sorted(range(len(rows)), key=lambda at: -(rows[at][5] or 0))
+    rows, picks = [rows[at] for at in order], [picks[at] for at in order]
     kind = survey.exact(scope, (periods.axis,), [])[1]
     figures = dict.fromkeys(("before", "after", "change", "effect"), kind)
     schema = pa.schema(
@@ -213,13 +214,14 @@ def _explanation(
     def shown(value: Any) -> str:
         return "nothing" if value is None else NumberFormat.parse(pattern)(value)
 
-    growth = f" ({float(change / abs(before)):+.1%})" if before and change is not None else ""
+    growth = f" ({float(change / abs(before)):+.1%})" if before and measure.is_amount else ""
     early, late = periods.texts
     lines = [
-        f"{measure.name} went from {shown(before)} in {early} to {shown(after)} in {late}: a change of {shown(change)}{growth}.",
+        f"{measure.name} went from {shown(before)} in {early} to {shown(after)} in {late}: "
+        f"a change of {shown(change)}{growth}.",
         f"Without the cells below, the change is {shown(rest)}."
         if picks
-        else f"No cell of {searched:,} cuboids stands out from the noise. An 'fdr' of 1 lists the strongest anyway.",
+        else "No cell stands out from the noise. An 'fdr' of 1 lists the strongest anyway.",
     ]
     formats = dict.fromkeys(figures, pattern) | {"share": ".0%"} | significance.FORMATS
     found = Explanation(

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from olapkit.mining.discovery.cells import Flags, Floats
+from olapkit.mining.discovery.cells import Codes, Flags, Floats, combine
 from olapkit.mining.discovery.measures import Measure
 from olapkit.mining.discovery.significance import Noise, quotient, two_sided
 from olapkit.mining.discovery.survey import Slab
@@ -18,13 +18,15 @@ ENOUGH_FACTS = 10
 class Contrast(NamedTuple):
     """For each cell of a slab: how much of the departure it explains, and its score.
 
-    `own` is the size of its own change, which tells a cell from its complement.
+    `own` is the size of its own change, which tells a cell from its complement. `count_scores`
+    are those of its number of facts, where a sum's own noise could hide a change in that.
     """
 
     slab: Slab
     gains: Floats
     scores: Floats
     own: Floats
+    count_scores: Floats | None
 
     @property
     def is_large(self) -> Flags:
@@ -37,7 +39,43 @@ def contrast(slab: Slab, total: Slab, measure: Measure) -> Contrast:
     inside = (weights > 0) & (weights < 1 - 1e-9)
     scores = quotient(gaps, np.sqrt(np.where(inside, variances.clip(min=0), np.nan)), 0)
     gains = np.nan_to_num(quotient(gaps**2, np.where(inside, weights * (1 - weights), 0)))
-    return Contrast(slab, gains, scores, np.nan_to_num(np.abs(np.diff(slab.values)[:, 0])))
+    own = np.nan_to_num(np.abs(np.diff(slab.values)[:, 0]))
+    return Contrast(slab, gains, scores, own, _by_count(slab) if _is_additive(measure) else None)
+
+
+def _is_additive(measure: Measure) -> bool:
+    return measure.x is not None and measure.y is None
+
+
+def _by_count(slab: Slab) -> Floats:
+    """The likelihood ratio test of each cell's facts against its peers', as a normal score.
+
+    Peers are all other cells, or those that differ in one level only, or for two levels both kinds
+    at once: whichever leaves least noise. Within a store, it matters not how many customers came.
+    """
+    own, codes = slab.counts, slab.codes
+
+    def peers(kept: Sequence[Codes]) -> Floats:
+        groups = combine(kept, len(own))[0]
+        return np.column_stack([np.bincount(groups, each)[groups] for each in own.T]) - own
+
+    rest = peers([])
+    lines = [peers([*codes[:at], *codes[at + 1 :]]) for at in range(len(codes)) if len(codes) > 1]
+    choices = [([rest], [1]), *(([each], [1]) for each in lines)]
+    choices += [([*lines, rest - lines[0] - lines[1]], [1, 1, -1])] if len(codes) == 2 else []
+    found, size = [], own.sum(axis=1)
+    for others, signs in choices:
+        odds = np.exp(np.array(signs) @ [np.diff(np.log(each + 0.5))[:, 0] for each in others])
+        expected = (size / (1 + odds))[:, None] * np.column_stack([np.ones(len(own)), odds])
+        deviance = 2 * (own * np.log(np.where(own > 0, quotient(own, expected, 1), 1))).sum(axis=1)
+        sizes = np.array([each.sum(axis=1) for each in others])
+        doubt = 1 + quotient(size, sizes, np.inf).sum(axis=0)  # the peers' odds are estimates too
+        scores = np.sign(own[:, 1] - expected[:, 1]) * np.sqrt(deviance.clip(min=0) / doubt)
+        large = (size >= ENOUGH_FACTS) & (sizes >= ENOUGH_FACTS).all(axis=0)
+        if not found or 2 * large.sum() > (size >= ENOUGH_FACTS).sum():
+            noise = max(Noise.of(scores[large] ** 2).variance, 1) * (1 + 0.1 * len(others))
+            found.append((noise, scores))
+    return min(found, key=lambda each: each[0])[1]
 
 
 def _amounts(slab: Slab, total: Slab) -> tuple[Floats, Floats, Floats]:
@@ -104,6 +142,22 @@ def p_values(
     lines of a ticket come together.
     """
     is_known = bool(measure.x) or measure.is_amount
+    by_sum = _judge(contrasts, background, is_known, regular)
+    if not regular and _is_additive(measure):
+        by_count = _judge(_counted(contrasts), _counted(background), True, False)
+        agree = (
+            np.sign(c.count_scores) * c.scores > 2 for c in contrasts if c.count_scores is not None
+        )
+        return [
+            (2 * np.where(same, np.minimum(one, other), other)).clip(max=1)
+            for one, other, same in zip(by_count, by_sum, agree, strict=True)
+        ]
+    return by_sum
+
+
+def _judge(
+    contrasts: Sequence[Contrast], background: Sequence[Contrast], is_known: bool, regular: bool
+) -> list[Floats]:
     samples = [c.scores[np.isfinite(c.scores) & (regular | c.is_large)] ** 2 for c in background]
     if is_known:
         noises = [Noise.of(each, fitted=1) for each in samples]
@@ -114,7 +168,8 @@ def p_values(
     pooled = Noise(variance, freedoms.max() if regular else freedoms.sum())
     found = []
     for each, own in zip(contrasts, noises, strict=True):
-        variance, freedom = own.toward(pooled)
+        # A cuboid with enough cells speaks for itself: products scatter less than customers do.
+        variance, freedom = own.toward(pooled, 10 if own.freedom < 30 else 1)
         if is_known and not regular:
             scores = each.scores / max(variance, 1) ** 0.5
             found.append(np.where(each.is_large, two_sided(scores), np.nan))
@@ -123,3 +178,7 @@ def p_values(
             scores = np.where(np.abs(scores) < 1e-9, 0, scores) / max(variance, 1e-24) ** 0.5
             found.append(two_sided(scores, freedom if is_known else min(freedom, 6)))
     return found
+
+
+def _counted(contrasts: Sequence[Contrast]) -> list[Contrast]:
+    return [c._replace(scores=c.count_scores) for c in contrasts if c.count_scores is not None]

@@ -8,6 +8,7 @@ so that they do not make their neighbours look wrong too.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -26,24 +27,50 @@ _NEIGHBOURS = np.array([-3, -2, -1, 1, 2, 3])
 
 
 class Fit(NamedTuple):
-    """Expected values, and scores that follow Student's t. NaN marks a cell that has no test."""
+    """Expected values, and scores that follow Student's t. NaN marks a cell that has no test.
+
+    A score is the larger of as many as `tries`.
+    """
 
     expected: Floats
     scores: Floats
     freedom: float
+    tries: int = 1
 
 
 def fit(slab: Slab, measure: Measure, periods: Periods) -> Fit:
+    """A sum is judged by its number of facts too, which is far less noisy where values vary."""
+    slab = _since_first_facts(slab) if periods.is_ordered else slab
     is_product = measure.is_amount and bool(slab.axes) and not (slab.values < 0).any()
     model = _Product(slab) if is_product else _Sum(slab, measure)
-    used = ~np.isnan(slab.values)
+    found = _fit(model, periods)
+    if not (measure.is_sum and model.by_chance and slab.axes):
+        return found
+    own, counted = found.scores, _fit(_Product(slab.counted), periods).scores
+    is_clearer = (own * np.sign(counted) > 2) & (np.abs(counted) > np.abs(own))
+    return found._replace(scores=np.where(is_clearer, counted, own), tries=2)
+
+
+def _since_first_facts(slab: Slab) -> Slab:
+    """A store has no sales before it opens, and none are expected: those cells are missing."""
+    values = slab.values.copy()
+    for codes in slab.codes:
+        counts = np.zeros((codes.max(initial=0) + 1, values.shape[1]))
+        np.add.at(counts, codes, slab.counts)
+        early = counts.cumsum(axis=1) == 0
+        lacking = early.sum(axis=1) * quotient(counts.sum(axis=1), (~early).sum(axis=1), 0)
+        values[(early & (lacking >= ENOUGH_FACTS)[:, None])[codes]] = np.nan
+    return replace(slab, values=values)
+
+
+def _fit(model: _Model, periods: Periods) -> Fit:
+    used = model.known
+    found = model.judge(model.expect(used, np.ones(used.shape)), used)
     for _ in range(_REFITS):
-        found = model.judge(model.expect(used), used)
         if not (suspects := model.suspects(found, used)).any():
             break
         used = used & ~suspects
-    else:
-        found = model.judge(model.expect(used), used)
+        found = model.judge(model.expect(used, found.expected), used)
     if not periods.is_ordered:
         return found
     if len(periods) > 2 * len(_NEIGHBOURS) and _persistence(found.scores) > 0.3:
@@ -103,7 +130,8 @@ class _Model(ABC):
         return chosen & (sizes >= 0.7 * sizes.max(axis=1, keepdims=True))
 
     @abstractmethod
-    def expect(self, used: Flags) -> Floats: ...
+    def expect(self, used: Flags, start: Floats) -> Floats:
+        """Improve on `start`. A refit that has not converged errs toward the observed value."""
 
     @abstractmethod
     def judge(self, expected: Floats, used: Flags) -> Fit: ...
@@ -126,9 +154,9 @@ class _Product(_Model):
         # The unit is a typical fact, or the cell's own if that is larger: one order is no finding.
         self.units = np.maximum(self.unit, quotient(squares, self.values, 0) * self.by_chance)
 
-    def expect(self, used: Flags) -> Floats:
+    def expect(self, used: Flags, start: Floats) -> Floats:
         margins = [np.bincount(group, (self.values * used).ravel()) for group in self.groups]
-        expected, mask = np.ones(self.values.size), used.ravel()
+        expected, mask = start.flatten(), used.ravel()
         for _ in range(_SWEEPS):
             for group, margin in zip(self.groups, margins, strict=True):
                 expected *= quotient(margin, np.bincount(group, expected * mask), 1)[group]
@@ -174,15 +202,26 @@ class _Sum(_Model):
             if "xy" in parts:
                 spread = parts["xx"] - 2 * self.values * parts["xy"] + self.values**2 * parts["yy"]
                 self.least += quotient(spread, parts["y"] ** 2, 0).clip(min=0) * self.by_chance
+        own = self.least * self.weights / self.scale**2
+        self.least = own
+        for group in self.groups[1:]:  # a cell that dominates a group gets its peers' noise
+            whole = self.around(self.weights, group)
+            peers = quotient(
+                self.around(own * self.weights, group) - own * self.weights, whole - self.weights, 0
+            )
+            self.least = np.maximum(
+                self.least, own + (peers - own) * quotient(self.weights, whole, 0)
+            )
         sparse = self.by_chance and not measure.is_amount
         self.testable = (slab.counts >= ENOUGH_FACTS) | (not sparse)
-        self.has_long_tails = self.by_chance and not parts
+        # Means of few facts are skewed, and medians move in jumps: their scores have long tails.
+        self.most_freedom = np.inf if not self.by_chance else 20 if parts else 6
 
-    def expect(self, used: Flags) -> Floats:
+    def expect(self, used: Flags, start: Floats) -> Floats:
         weights, values = (self.weights * used).ravel(), (self.values / self.scale).ravel()
         totals, expected = (
             [np.bincount(group, weights) for group in self.groups],
-            np.zeros(used.size),
+            (start / self.scale).ravel(),
         )
         for _ in range(_SWEEPS):
             for group, total in zip(self.groups, totals, strict=True):
@@ -210,12 +249,17 @@ class _Sum(_Model):
                 counted, variance - quotient(squares, (size + 1.0) * size, 0), variance
             )
         tiny = (1e-7 * np.abs(self.values / self.scale).max(initial=0)) ** 2 + 1e-300
-        variance = np.maximum(variance, np.maximum(self.least * self.weights / self.scale**2, tiny))
+        variance = np.maximum(variance, np.maximum(self.least, tiny))
         freedom = float(np.median(size[counted])) + prior - 1 if counted.any() else 0
+        scores = residuals / np.sqrt(variance)
+        if len(scores) >= 10:  # in a month of discounts, say, all series scatter more
+            squares = np.nan_to_num(scores**2)
+            others = squares.sum(axis=0) - squares.max(axis=0)
+            scores /= np.sqrt(quotient(others, (~np.isnan(scores)).sum(axis=0) - 1, 1).clip(min=1))
         return Fit(
             expected,
-            residuals / np.sqrt(variance),
-            min(freedom, 6) if self.has_long_tails else freedom,
+            scores,
+            min(freedom, self.most_freedom),
         )
 
     def departures(self, expected: Floats) -> Floats:

@@ -87,7 +87,7 @@ def survey_along(
 
 
 def search(q: Query, survey: Survey, levels: Sequence[str], depth: int) -> Iterator[Slab]:
-    """The query's own cells, or else the total and each cuboid whose series are not mostly empty."""
+    """The query's own cells, or else the total and each cuboid that is not mostly empty."""
     if has_cells(q) and not levels:
         yield survey.own(q)
         return
@@ -117,17 +117,24 @@ class Finding(NamedTuple):
 
 @dataclass
 class Shortlist:
-    """Counts all tests, and keeps those that could pass at the false discovery `rate`."""
+    """Counts all tests, and keeps those that could pass at the false discovery `rate`.
+
+    Each cuboid has an equal share of the rate, so that the fine ones do not drown the coarse.
+    """
 
     rate: float
-    tests: int = 0
     passed: int = 0
+    _sizes: list[int] = field(default_factory=list)
     _slabs: list[tuple[Cuboid, pa.Table, Mapping[str, Any]]] = field(default_factory=list)
     _kept: list[Floats] = field(default_factory=list)
 
+    @property
+    def tests(self) -> int:
+        return sum(self._sizes)
+
     def add(self, slab: Slab, p_values: Floats, strengths: Floats, **figures: Any) -> None:
         """Take a slab's tests, by line and period. `figures` have an item for each line."""
-        self.tests += int((~np.isnan(p_values)).sum())
+        self._sizes.append(int((~np.isnan(p_values)).sum()))
         lines, periods = np.nonzero(p_values <= self.rate)
         used, places = np.unique(lines, return_inverse=True)
         which = np.full(len(lines), len(self._slabs))
@@ -142,9 +149,11 @@ class Shortlist:
         )
 
     def best(self, k: int, *, redundant: bool) -> list[Finding]:
-        """The strongest that pass, less those that overlap a stronger one of their period and sign."""
+        """The strongest that pass, less those that overlap a stronger one of the same kind."""
         kept = np.vstack(self._kept)
-        q_values = adjust(kept[:, 3], self.tests)
+        sizes = np.array(self._sizes)
+        weights = sizes[kept[:, 0].astype(int)] * np.count_nonzero(sizes) / max(self.tests, 1)
+        q_values = np.maximum(adjust(kept[:, 3] * weights, self.tests), kept[:, 3])
         passing = np.flatnonzero(q_values <= self.rate)
         self.passed = len(passing)
         widths = np.array([len(axes) for axes, _, _ in self._slabs])[kept[passing, 0].astype(int)]

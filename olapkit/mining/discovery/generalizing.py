@@ -26,7 +26,7 @@ class Attribute(NamedTuple):
 
 
 def default_attributes(q: Query) -> list[Axis]:
-    """The query's levels, or the finest of each hierarchy and the columns of tables without levels."""
+    """The query's levels, or each hierarchy's finest and the columns of tables without levels."""
     if own := finest(own_axes(q)):
         return own
     cube, names = cube_of(q), []
@@ -81,29 +81,34 @@ def _is_id(axis: Axis) -> bool:
 
 
 def _ranges(sql: str, low: Decimal, high: Decimal, most: int, is_whole: bool) -> str:
-    """SQL for at most `most` ranges, whose width is 1, 2 or 5 times a power of ten."""
+    """SQL for at most `most` ranges, whose width is 1, 2, 2.5 or 5 times a power of ten."""
     start = ((high - low) / most).adjusted()
     widths = (
         Decimal(digit).scaleb(power)
         for power in count(max(start, 0) if is_whole else start)
-        for digit in (1, 2, 5)
+        for digit in ("1", "2", "2.5", "5")
     )
-    width = next(w for w in widths if math.floor(high / w) - math.floor(low / w) < most)
+    fitting = (w for w in widths if math.floor(high / w) - math.floor(low / w) < most)
+    width = next(w for w in fitting if not (is_whole and w % 1))
     edges = [step * width for step in range(math.floor(low / width), math.floor(high / width) + 2)]
     cases = (
-        f"WHEN {sql} < {b:f} THEN '" + (f"{a:f} to {b - 1:f}'" if is_whole else f"[{a:f}, {b:f})'")
+        f"WHEN {sql} < {b:f} THEN '"
+        + (f"{int(max(a, low))} to {int(min(b - 1, high))}'" if is_whole else f"[{a:f}, {b:f})'")
         for a, b in pairwise(edges)
     )
     return f"CASE {' '.join(cases)} END"
 
 
-def shrink(q: Query, attributes: list[Attribute], most: int) -> list[Attribute]:
-    """Generalize the attribute with the most values further, until `most` tuples are left."""
+def shrink(
+    q: Query, attributes: list[Attribute], most: int, *, last_first: bool
+) -> list[Attribute]:
+    """Generalize the attribute with the most values, or the last, until `most` tuples are left."""
     while attributes:
         tuples = grouped(q, [each.axis for each in attributes]).measures(_count="count(*)")
         if tuples.limit(most + 1).to_arrow().num_rows <= most:
             break
         at = max(reversed(range(len(attributes))), key=lambda at: attributes[at].size)
+        at = len(attributes) - 1 if last_first else at
         higher = generalize(q, attributes[at].original, attributes[at].size - 1)
         attributes = [
             *attributes[:at],

@@ -15,7 +15,7 @@ from olapkit.mining.discovery import cells
 from olapkit.mining.discovery.cells import Axis, Floats, grouped
 from olapkit.mining.discovery.findings import numbers
 from olapkit.mining.discovery.generalizing import Attribute, default_attributes, generalize, shrink
-from olapkit.mining.discovery.measures import COUNT, VALUE, Measure, dissect
+from olapkit.mining.discovery.measures import COUNT, FACTS, VALUE, Measure, dissect
 from olapkit.mining.discovery.significance import quotient
 from olapkit.mining.methods import bad_value, method, within
 from olapkit.mining.reading import no_data
@@ -88,7 +88,8 @@ def characterize(
     shares = quotient(floats(table[VALUE], weight.name), total)
     order = np.argsort(-shares, kind="stable")
     table = _shown(table, q).append_column("t_weight", numbers(list(shares))).take(order)
-    summary = f"{sum(table['count'].to_pylist()):,} facts in {len(order):,} tuples, weighted by {weight.name}."
+    size = sum(table["count"].to_pylist())
+    summary = f"{size:,} facts in {len(order):,} tuples, weighted by {weight.name}."
     found = Description(
         q, table, "\n".join([summary, *notes]), {**q.shape.formats, "t_weight": ".1%"}
     )
@@ -238,13 +239,12 @@ def _induce(
     if classes and kept:
         relevance = {each.axis.name: _relevance(facts, classes, each.axis) for each in kept}
         kept.sort(key=lambda each: -round(relevance[each.axis.name], 9))
-        notes.append(
-            f"Relevance: {', '.join(f'{a.axis.name} {relevance[a.axis.name]:.3f}' for a in kept)}."
-        )
+        scored = (f"{each.axis.name} {relevance[each.axis.name]:.3f}" for each in kept)
+        notes.append(f"Relevance: {', '.join(scored)}.")
         kept = [each for each in kept if relevance[each.axis.name] >= min_relevance]
-    kept = shrink(facts, kept, tuples)
+    kept = shrink(facts, kept, tuples, last_first=classes is not None)
     climbed = [
-        f"{each.original.name} to {'ranges' if each.axis.name == each.original.name else each.axis.name}"
+        f"{each.original.name} to {each.axis.name if each.axis.level.declared else 'ranges'}"
         for each in kept
         if each.axis != each.original
     ]
@@ -273,7 +273,7 @@ def _relevance(facts: Query, classes: Axis, axis: Axis) -> float:
 def _weight(q: Query) -> Measure:
     if q.request.measures and (first := dissect(q)).is_amount:
         return first
-    return Measure("count", "count(*)", is_amount=True, x="1")
+    return FACTS
 
 
 def _relation(q: Query, tuples: Query, weight: Measure) -> pa.Table:

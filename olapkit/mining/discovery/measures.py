@@ -41,6 +41,11 @@ class Measure:
     y: str | None = None
     is_plain: bool = field(default=False, repr=False)
 
+    @property
+    def is_sum(self) -> bool:
+        """Whether it is a sum of values, which is more than a count of the facts."""
+        return self.x not in (None, "1") and self.y is None
+
     def asked(self, q: Query, **extra: str) -> Query:
         """The query with this measure as `_value`, and its facts' number as `_count`."""
         added = {VALUE: self.sql, COUNT: "count(*)", **extra}
@@ -62,6 +67,9 @@ class Measure:
             found |= {"xy": f"sum({x} * {y})"} if y else {"size": f"sum(abs({x}))"}
             found |= {"yy": "count(*)" if y == "1" else f"sum({y} * {y})"} if y else {}
         return found
+
+
+FACTS = Measure("count", "count(*)", is_amount=True, x="1")
 
 
 def dissect(q: Query, name: str | None = None) -> Measure:

@@ -80,7 +80,8 @@ def comovements(
         }
     )
     beside = ", beyond what they share with the total," if relative else ""
-    summary = f"{len(passing):,} of {tests:,} pairs are linked{beside} at a false discovery rate of {rate:.3g}."
+    summary = f"{len(passing):,} of {tests:,} pairs are linked{beside} "
+    summary += f"at a false discovery rate of {rate:.3g}."
     sides = (series.members.take(side[best]).to_pylist() for side in (first, second))
     cells = [{"first": one, "second": other} for one, other in zip(*sides, strict=True)]
     formats = {"correlation": "+.2f", **significance.FORMATS}

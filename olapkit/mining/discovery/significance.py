@@ -26,7 +26,7 @@ class Noise(NamedTuple):
         cap = 6.25 * np.median(squares) / 0.455
         return cls(float(np.minimum(squares, cap).mean() / 0.977), 0.8 * (len(squares) - fitted))
 
-    def toward(self, prior: Noise, weight: float = 10) -> Noise:
+    def toward(self, prior: Noise, weight: float) -> Noise:
         """Pooled with a wider estimate, which counts as so many degrees of freedom."""
         weight = min(weight, prior.freedom)
         if not (freedom := self.freedom + weight):

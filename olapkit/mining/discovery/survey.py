@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import combinations
 from typing import Any
 
@@ -42,6 +42,12 @@ class Slab:
     values: Floats
     counts: Floats
     parts: Mapping[str, Floats]
+
+    @property
+    def counted(self) -> Slab:
+        """The same cells, with their numbers of facts as the measure."""
+        counts = np.where(np.isnan(self.values), np.nan, self.counts)
+        return replace(self, values=counts, parts=dict.fromkeys(("x", "xx", "size"), self.counts))
 
     def cell(self, line: int) -> Cell:
         return {name: self.members[name][line].as_py() for name in cells.columns_of(self.axes)}

@@ -31,7 +31,7 @@ _CHI_SQUARE = """
     SELECT sum(n), count(DISTINCT a), count(DISTINCT b), sum(n) * (sum(n / across * n / down) - 1)
     FROM (
         SELECT *, sum(n) OVER (PARTITION BY a) AS across, sum(n) OVER (PARTITION BY b) AS down
-        FROM (SELECT a, b, count(*) AS n FROM data WHERE a IS NOT NULL AND b IS NOT NULL GROUP BY ALL)
+        FROM (SELECT *, count(*) AS n FROM data WHERE a IS NOT NULL AND b IS NOT NULL GROUP BY a, b)
     )
 """
 _ANOVA = """
@@ -46,7 +46,8 @@ _ANOVA = """
     )
 """
 _PEARSON = """
-    SELECT count(*), corr(x, y) FROM (SELECT CAST(a AS DOUBLE) AS x, CAST(b AS DOUBLE) AS y FROM data)
+    SELECT count(*), corr(x, y)
+    FROM (SELECT CAST(a AS DOUBLE) AS x, CAST(b AS DOUBLE) AS y FROM data)
     WHERE isfinite(x) AND isfinite(y)
 """
 _Test = tuple[str, int, float, float, int, float]

@@ -36,7 +36,7 @@ _COMMONEST = f"""
 
 
 class Profile(Mined):
-    """A row for each column. `histograms` holds each one's bins, or commonest values, with counts."""
+    """A row for each column. `histograms` has the counts of its bins, or commonest values."""
 
     def __init__(self, q: Query, table: pa.Table, histograms: dict[str, dict[str, int]]) -> None:
         rows = table["count"][0].as_py() + table["missing"][0].as_py()

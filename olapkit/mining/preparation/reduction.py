@@ -98,7 +98,8 @@ class Projection(Transform, kind="projection"):
     def __str__(self) -> str:
         parts = [f"{name} {share:.1%}" for name, share in zip(self.names, self.shares, strict=True)]
         listed = ", ".join(parts[:8]) + (", ..." if len(parts) > 8 else "")
-        return f"{len(self.columns)} columns become {len(parts)}, which keep {sum(self.shares):.1%}: {listed}"
+        kept = f"{len(parts)}, which keep {sum(self.shares):.1%}"
+        return f"{len(self.columns)} columns become {kept}: {listed}"
 
 
 def _principal(values: Floats) -> _Basis:

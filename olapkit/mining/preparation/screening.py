@@ -152,7 +152,7 @@ class Ellipsoid(Transform, kind="ellipsoid"):
         return _marked(table, np.sqrt(squares.clip(min=0)), self.threshold)
 
     def __str__(self) -> str:
-        return f"mark a Mahalanobis distance above {figure(self.threshold)} in {', '.join(self.columns)}"
+        return f"{', '.join(self.columns)}: mark a distance above {figure(self.threshold)}"
 
 
 @dataclass(frozen=True)
@@ -181,7 +181,7 @@ class Density(Transform, kind="density"):
         return _marked(table, scores, self.threshold)
 
     def __str__(self) -> str:
-        return f"mark a local outlier factor above {figure(self.threshold)} in {', '.join(self.columns)}"
+        return f"{', '.join(self.columns)}: mark an outlier factor above {figure(self.threshold)}"
 
 
 def _marked(table: pa.Table, scores: Floats, threshold: float) -> pa.Table:
