@@ -4,10 +4,12 @@
 
 olapkit's time is a whole call: it reads the rows from a warehouse's file, groups them into
 baskets, mines, and returns Arrow. Each rival starts from baskets in memory, in the form that it
-likes best, and the fastest of its algorithms on each task counts.
+likes best, and the fastest of its algorithms on each task counts. For all frequent itemsets,
+olapkit is also timed from baskets in memory.
 """
 
 import argparse
+import gc
 import gzip
 import os
 import tempfile
@@ -25,6 +27,10 @@ from rusket import _rusket
 import olapkit
 from benchmarks.harness import summary, timed
 from olapkit import mining
+from olapkit.mining.patterns.baskets import Baskets
+from olapkit.mining.patterns.eclat import eclat
+from olapkit.mining.patterns.found import Limits
+from olapkit.mining.patterns.lists import Lists
 
 SUPPORTS = {
     "chess": (0.6, 0.5),
@@ -46,6 +52,7 @@ class Data:
         sizes = [len(basket) for basket in self.baskets]
         self.starts = np.cumsum([0, *sizes], dtype=np.int32)
         self.items = np.concatenate(self.baskets, dtype=np.int32)
+        self.members = pa.array(range(self.items.max() + 1))
         rows = {"basket": np.repeat(np.arange(len(sizes)), sizes), "item": self.items}
         pq.write_table(pa.table(rows), folder / f"{name}.parquet")
         schema = {
@@ -65,9 +72,9 @@ class Data:
             f"pyfim {each.__name__}": partial(each, self.baskets, target, -least)
             for each in (fim.eclat, fim.fpgrowth)
         }
-        for name in ("eclat", "fpgrowth") if task == "all" else ():
-            mine, width = getattr(_rusket, f"{name}_from_csr"), int(self.items.max()) + 1
-            rivals[f"rusket {name}"] = partial(mine, self.starts, self.items, width, least, None)
+        if task == "all":  # its Eclat and FIN take several times as long on all of these
+            arrays = self.starts, self.items, len(self.members)
+            rivals["rusket fpgrowth"] = partial(_rusket.fpgrowth_from_csr, *arrays, least, None)
         return rivals
 
     def ours(self, task: str, least: int) -> pa.Table:
@@ -75,6 +82,12 @@ class Data:
             settings = {"min_confidence": 0.8, "max_consequent": 1}
             return mining.rules(self.query, **NAMES, min_support=least, **settings).to_arrow()
         return mining.itemsets(self.query, **NAMES, min_support=least, kind=task).to_arrow()
+
+    def ours_in_memory(self, task: str, least: int) -> pa.Table:
+        """From the arrays that rusket gets."""
+        baskets = Baskets(Lists(self.starts.astype(np.int64), self.items), self.members)
+        sets, counts = eclat(baskets, Limits(least), task)
+        return pa.table({"items": sets.to_arrow(self.members), "count": counts})
 
 
 def check(data: Data, task: str, table: pa.Table, theirs: Any) -> None:
@@ -88,22 +101,27 @@ def check(data: Data, task: str, table: pa.Table, theirs: Any) -> None:
     assert np.array_equal(own, counts), f"{len(own):,} patterns against {len(counts):,}"
 
 
-def race(data: Data, task: str, support: float, runs: int) -> tuple[float, float]:
+def race(data: Data, task: str, support: float, runs: int) -> list[float]:
+    """The median seconds of the best rival, of olapkit, and of olapkit from memory."""
     least = int(np.ceil(support * len(data.baskets)))
-    table, rivals, trial = data.ours(task, least), data.rivals(task, least), {}
+    own = [partial(data.ours, task, least)]
+    own += [partial(data.ours_in_memory, task, least)] if task == "all" else []
+    tables, rivals, trial = [each() for each in own], data.rivals(task, least), {}
     for name, rival in rivals.items():
         trial[name], theirs = timed(rival)
-        check(data, task, table, theirs)
-        del theirs
-    fastest = min(trial, key=trial.__getitem__)
-    pairs = [(timed(rivals[fastest])[0], timed(data.ours, task, least)[0]) for _ in range(runs)]
-    theirs, ours = np.median(pairs, axis=0)
+        for table in tables:
+            check(data, task, table, theirs)
+    fastest, found = min(trial, key=trial.__getitem__), len(table)
+    del theirs, table, tables
+    times = [[timed(each)[0] for each in (rivals[fastest], *own)] for _ in range(runs)]
+    theirs, *ours = np.median(times, axis=0)
+    figures = "; from memory ".join(f"{t * 1e3:.1f} ms ({theirs / t:.1f} times)" for t in ours)
     print(
-        f"  {data.name} at {support:.2%}, {len(table):,} found: {theirs / ours:.1f} times; "
-        f"{fastest} {theirs * 1e3:.0f} ms, olapkit {ours * 1e3:.0f} ms",
+        f"  {data.name} at {support:.2%}, {found:,} found: "
+        f"{fastest} {theirs * 1e3:.1f} ms, olapkit {figures}",
         flush=True,
     )
-    return theirs, ours
+    return [theirs, *ours]
 
 
 def main() -> None:
@@ -111,6 +129,7 @@ def main() -> None:
     parser.add_argument("tasks", nargs="*", default=["all", "closed", "maximal", "rules", "tiling"])
     parser.add_argument("--runs", type=int, default=3)
     options = parser.parse_args()
+    gc.disable()  # it would slow pyfim, which returns tuples
     with tempfile.TemporaryDirectory() as folder:
         sets = {name: Data(name, Path(folder)) for name in SUPPORTS}
         for task in options.tasks:
@@ -119,12 +138,14 @@ def main() -> None:
                 seconds, result = timed(mining.tiling, sets["mushroom"].query, **NAMES, k=10)
                 print(f"tiling of mushroom: {seconds:.1f} s, {result.summary}")
                 continue
-            pairs = [
+            races = [
                 race(data, task, support, options.runs)
                 for name, data in sets.items()
                 for support in ([RULE_SUPPORTS[name]] if task == "rules" else SUPPORTS[name])
             ]
-            print(summary(task, *zip(*pairs, strict=True)), flush=True)
+            theirs, *ours = zip(*races, strict=True)
+            for name, times in zip((task, f"{task}, from memory"), ours, strict=False):
+                print(summary(name, theirs, times), flush=True)
 
 
 if __name__ == "__main__":

@@ -50,11 +50,19 @@ def encode(column: pa.Array | pa.ChunkedArray) -> Coded:
 
 def _encode_range(column: pa.Array | pa.ChunkedArray, low: int, high: int) -> Coded:
     """Integers that lie close together need neither hashing nor sorting."""
-    offsets = np.subtract(column.to_numpy(), low, dtype=np.int64)
-    is_used = np.zeros(high - low + 1, bool)
-    is_used[offsets] = True
+    is_used, codes, end = np.zeros(high - low + 1, bool), np.empty(len(column), np.int32), 0
+    chunks = column.chunks if isinstance(column, pa.ChunkedArray) else [column]
+    parts = [each.to_numpy().astype(np.int64, copy=False) for each in chunks]
+    for part in parts:
+        is_used[part - low if low else part] = True
     ranks = np.cumsum(is_used, dtype=np.int32) - 1
-    return Coded(ranks.take(offsets), pa.array(np.flatnonzero(is_used) + low, column.type))
+    for part in parts:
+        out = codes[end : (end := end + len(part))]
+        if ranks[-1] == high - low:
+            np.subtract(part, low, out=out, casting="unsafe")
+        else:
+            ranks.take(part - low if low else part, out=out, mode="clip")
+    return Coded(codes, pa.array(np.flatnonzero(is_used) + low, column.type))
 
 
 def read_coded(q: Query, columns: Columns, *, ordered: bool = True) -> dict[str, Coded]:

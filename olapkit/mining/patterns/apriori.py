@@ -46,7 +46,7 @@ def apriori(
     baskets: Baskets, limits: Limits, variant: str | None, seed: int
 ) -> tuple[Found, list[Scan]]:
     """All frequent itemsets, and the scans that found them."""
-    items, rows, _ = baskets.ranked(limits.least)
+    items, rows, *_ = baskets.ranked(limits.least)
     search = _Search(rows, len(items), limits, np.random.default_rng(seed))
     search.scans.append(Scan("items", len(baskets), len(baskets.members)))
     tallies = getattr(search, variant or "plain")()

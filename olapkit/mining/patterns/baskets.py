@@ -15,22 +15,11 @@ from olapkit.api import Query
 from olapkit.kernels.native import Words
 from olapkit.mining.arrays import MISSING, Coded, encode, floats
 from olapkit.mining.methods import bad_value, within
-from olapkit.mining.patterns.compiled import Ints, each
+from olapkit.mining.patterns.compiled import each
 from olapkit.mining.patterns.lists import Lists
+from olapkit.mining.patterns.ranking import Ranked, counts_by_part, rank
 from olapkit.mining.reading import read, title
 from olapkit.output.values import plain
-
-
-class Ranked(NamedTuple):
-    """The frequent items alone, coded by rank from the most frequent.
-
-    `items` has each rank's item. `rows` has each basket's ranks in rising order, and `columns`
-    each rank's baskets.
-    """
-
-    items: Ints
-    rows: Lists
-    columns: Lists
 
 
 @dataclass(frozen=True)
@@ -49,21 +38,23 @@ class Baskets:
         return self.rows.length
 
     @cached_property
+    def _counts_by_part(self) -> Words:
+        return counts_by_part(self.rows, len(self.members))
+
+    @cached_property
     def counts(self) -> Words:
         """How many baskets hold each item."""
-        return np.bincount(self.rows.values, minlength=len(self.members))
+        counts: Words = self._counts_by_part.sum(axis=0)
+        return counts
 
     def ranked(self, least: int, first: Sequence[int] = ()) -> Ranked:
         """Rank the items that reach a count. Those in `first` come before all others."""
-        order = np.argsort(-self.counts, kind="stable")
+        order = np.flatnonzero(self.counts >= least)
+        order = order[np.argsort(-self.counts[order], kind="stable")]
         if first:
             order = np.concatenate([first, order[~np.isin(order, first)]])
         items = order[self.counts[order] >= least].astype(np.int32)
-        ranks = np.full(len(self.members), MISSING, np.int32)
-        ranks[items] = np.arange(len(items))
-        columns = self.rows.transposed(ranks, len(items))
-        rows = columns.transposed(np.arange(len(self), dtype=np.int32), len(self))
-        return Ranked(items, rows, columns)
+        return rank(self.rows, self._counts_by_part, items)
 
     def describe(self, noun: str = "basket") -> str:
         """Such as "9,835 baskets"."""

@@ -1,16 +1,20 @@
 """What the pattern kernels add to `olapkit.kernels.native`."""
 
-from collections.abc import Callable, Iterable
+import functools
+import os
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeAlias, TypeVar, cast
 
 import numba
 import numpy as np
+import pyarrow as pa
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-from olapkit.kernels.native import cores
+from olapkit.kernels.native import Pointer, cores
 
 Ints: TypeAlias = NDArray[np.int32]
 Flags: TypeAlias = NDArray[np.bool_]
@@ -18,6 +22,8 @@ Floats: TypeAlias = NDArray[np.float64]
 F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
 R = TypeVar("R")
+
+BLOCK = 16
 
 
 def compiled(function: F) -> F:
@@ -32,16 +38,37 @@ def _popcount(_: Any, bits: Any) -> Any:
 popcount: Callable[[Any], int] = intrinsic(_popcount)
 
 
+def _copy_block(_: Any, source: Any, target: Any) -> Any:
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        cgutils.raw_memcpy(builder, args[1], args[0], context.get_constant(types.intp, BLOCK), 4)
+
+    return types.none(source, target), generate
+
+
+copy_block: Callable[[Pointer, Pointer], None] = intrinsic(_copy_block)
+"""Copy `BLOCK` codes. For a short list, to copy too many is faster than to stop at its end."""
+
+
+def empty(size: int, kind: type[Any]) -> NDArray[Any]:
+    """An array from Arrow's pool, which reuses memory where numpy would ask for fresh pages."""
+    return np.frombuffer(pa.allocate_buffer(int(size) * np.dtype(kind).itemsize), kind)
+
+
+@functools.cache
+def _threads(process: int) -> ThreadPoolExecutor:
+    """A forked process has none of its parent's threads."""
+    return ThreadPoolExecutor(cores(), "olapkit-patterns")
+
+
 def each(
-    work: Callable[[T], R], jobs: Iterable[T], stop: Callable[[], object] = lambda: None
+    work: Callable[[T], R], jobs: Sequence[T], stop: Callable[[], object] = lambda: None
 ) -> list[R]:
     """Run jobs on all cores. `stop` tells the running ones to end, as after an interrupt."""
-    with ThreadPoolExecutor(cores()) as pool:
-        try:
-            return list(pool.map(work, jobs))
-        except BaseException:
-            stop()
-            raise
+    try:
+        return list(_threads(os.getpid()).map(work, jobs))
+    except BaseException:
+        stop()
+        raise
 
 
 def spans(count: int, least: int = 20_000) -> list[slice]:

@@ -10,10 +10,10 @@ import pyarrow as pa
 
 from olapkit.kernels.native import Codes, Words, kernel, pointer
 from olapkit.mining.patterns.baskets import Baskets
-from olapkit.mining.patterns.compiled import Flags, Floats, Ints, compiled, each, spans
+from olapkit.mining.patterns.compiled import Flags, Floats, Ints, compiled, each, empty, spans
 from olapkit.mining.patterns.found import Found, Limits
 from olapkit.mining.patterns.lists import Lists
-from olapkit.mining.patterns.subsets import index_of, locate
+from olapkit.mining.patterns.subsets import Index, index_of, locate
 
 LEFT, RIGHT = 1, 2
 """The sides of a rule on which an item may stand, as bits."""
@@ -78,7 +78,10 @@ class Derived(NamedTuple):
 
     def _measured(self, members: pa.Array, tests: Floats, factorials: Floats) -> pa.Table:
         antecedents, consequents = self.antecedents(), self.consequents()
-        counts, measures = self.counts(), np.empty((len(FORMATS), len(self.whole)))
+        counts, measures = (
+            self.counts(),
+            empty(len(FORMATS) * len(self.whole), np.float64).reshape(len(FORMATS), -1),
+        )
         left, right = self.found.counts[self.left], self.found.counts[self.right]
         _measure(
             counts, left, right, tests[antecedents.sizes + consequents.sizes], factorials, measures
@@ -110,9 +113,7 @@ def derive(
 
     def search(job: int) -> Ints:
         span, goal = (jobs[job].start, jobs[job].stop), (longest_consequent, limits.most)
-        return _split(
-            *found.sets, found.counts, *index, sides, span, confidence, goal, tallies, job
-        )
+        return _split(found, index, sides, span, confidence, goal, tallies, job)
 
     parts = each(search, range(len(jobs)), lambda: tallies.fill(limits.most + 1))
     if tallies.sum() > limits.most:
@@ -135,12 +136,8 @@ def descending(values: Floats) -> Words:
 
 @compiled
 def _split(
-    starts: Words,
-    items: Ints,
-    counts: Words,
-    weights: Words,
-    keys: Words,
-    table: Ints,
+    found: Found,
+    index: Index,
     sides: Ints,
     span: tuple[int, int],
     confidence: float,
@@ -149,12 +146,12 @@ def _split(
     job: int,
 ) -> Ints:
     """Move items to the consequent, depth first. Confidence only falls as it grows."""
-    longest, most = goal
+    ((starts, items), counts), (weights, keys, table), (longest, most) = found, index, goal
     rules, end = np.empty(3 * 4096, np.int32), 0
     movable, chosen = np.empty((2, len(weights) + 1), np.int64)
     known, slots, mask = pointer(keys), pointer(table), len(table) - 1
     for whole in range(span[0], span[1]):
-        size, key = starts[whole + 1] - starts[whole], np.int64(0)
+        size, key = starts[whole + 1] - starts[whole], 0
         depth = choices = fixed = 0
         for item in items[starts[whole] : starts[whole + 1]]:
             if sides[item] == RIGHT:

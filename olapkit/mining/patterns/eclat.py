@@ -11,10 +11,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from olapkit.kernels.native import Pointer, Words, ahead, inlined, kernel, lowest_bit, pointer
+from olapkit.kernels.native import Pointer, Words, ahead, hot, inlined, kernel, lowest_bit, pointer
 from olapkit.mining.patterns.baskets import Baskets
-from olapkit.mining.patterns.compiled import Ints, each, popcount
+from olapkit.mining.patterns.compiled import BLOCK, Ints, copy_block, each, empty, popcount
 from olapkit.mining.patterns.found import HEADER, Found, Limits, gather, spread
+from olapkit.mining.patterns.ranking import Ranked
 
 KINDS = ("all", "closed", "maximal")
 ALL, CLOSED, MAXIMAL = range(3)
@@ -25,31 +26,38 @@ _LINE = 16
 _STREAM_FULL, _ARENA_FULL, _TOO_MANY = -1, -2, -3
 _FRAME = 8
 _SORTED = 100
+_LAST = 1 << 30
+_Goal = tuple[int, int, int, int, int]
+"""The kind, then the limits: least count, longest set, most sets, most items."""
 
 
 def eclat(baskets: Baskets, limits: Limits, kind: str = "all") -> Found:
     """The frequent, closed or maximal itemsets."""
-    items, rows, columns = baskets.ranked(limits.least)
-    tallies = np.zeros((_JOBS, _LINE), np.int64)
+    ranked = baskets.ranked(limits.least)
+    items, tallies = ranked.items, np.zeros((_JOBS, _LINE), np.int64)
     goal = KINDS.index(kind), limits.least, limits.size, limits.most, limits.items
 
     def search(job: int) -> list[Ints]:
-        firsts = np.arange(len(items) - 1 - job, -1, -_JOBS)
-        streams = []
-        room, arena, progress = 1 << 22, np.empty(1 << 21, np.int64), np.zeros(2, np.int64)
+        firsts, progress = np.arange(len(items) - 1 - job, -1, -_JOBS), np.zeros(2, np.int64)
+        cells = empty(len(ranked.rows.values) + BLOCK, np.int32)
+        streams, room, arena = [], 1 << 21, empty(1 << 20, np.int64)
         while progress[0] < len(firsts):
-            scratch = np.zeros((5 + _FRAME, len(items) + 2), np.int64)
-            stream = np.empty(room, np.int32)
+            scratch, stream = (
+                empty((5 + _FRAME) * (len(items) + 2), np.int64),
+                empty(room, np.int32),
+            )
+            scratch = scratch.reshape(5 + _FRAME, -1)
+            scratch[:2] = 0
             lack = _search(
-                *rows, *columns, firsts, goal, scratch, arena, stream, progress, tallies, job
+                ranked, firsts, goal, cells, scratch, arena, stream, progress, tallies, job
             )
             streams.append(stream[: progress[1]])
             if lack == _TOO_MANY:
                 raise limits.exceeded(f"{kind} itemsets".removeprefix("all "))
             if lack == _ARENA_FULL:
-                arena = np.empty(len(arena) * 4, np.int64)
+                arena = empty(len(arena) * 4, np.int64)
             elif lack == _STREAM_FULL:
-                room *= 6
+                room *= 4
         return streams
 
     parts = each(search, range(min(_JOBS, len(items))), lambda: tallies.fill(limits.most + 1))
@@ -58,12 +66,10 @@ def eclat(baskets: Baskets, limits: Limits, kind: str = "all") -> Found:
 
 @kernel
 def _search(
-    starts: Words,
-    ranks: Ints,
-    column_starts: Words,
-    holders: Ints,
+    ranked: Ranked,
     firsts: Words,
-    goal: tuple[int, int, int, int, int],
+    goal: _Goal,
+    cells: Ints,
     scratch: Words,
     arena: Words,
     stream: Ints,
@@ -72,18 +78,31 @@ def _search(
     job: int,
 ) -> int:
     """Search from each first item that is still to do. `progress` counts them, and the stream."""
+    start, rank = pointer(ranked.rows.starts), pointer(ranked.rows.values)
     progress[1] = 0
     while progress[0] < len(firsts):
         first = firsts[progress[0]]
-        baskets = holders[column_starts[first] : column_starts[first + 1]]
-        local = _project(pointer(starts), pointer(ranks), baskets, first, goal, scratch, arena)
+        low, high = ranked.columns.starts[first], ranked.columns.starts[first + 1]
+        baskets = ranked.columns.values[low:high]
+        size = _collect(start, rank, baskets, ranked.places[low:high], goal[0] != ALL, cells)
+        local = _project(cells[:size], len(baskets), first, goal, scratch, arena)
         if local < 0:
             return local
         tally = tallies[job, 0], tallies[job, 1]
         end = _descend(
-            pointer(starts), pointer(ranks), baskets, first, local, goal,
-            scratch, arena, stream, progress[1], tallies, job,
-        )  # fmt: skip
+            start,
+            rank,
+            baskets,
+            first,
+            local,
+            goal,
+            scratch,
+            arena,
+            stream,
+            progress[1],
+            tallies,
+            job,
+        )
         if end < 0:
             if end != _TOO_MANY:
                 tallies[job, 0], tallies[job, 1] = tally
@@ -99,36 +118,50 @@ def _width(baskets: int) -> int:
     return (baskets + 63) // 64
 
 
-@kernel
-def _project(
-    start: Pointer,
-    rank: Pointer,
-    baskets: Ints,
-    first: int,
-    goal: tuple[int, int, int, int, int],
-    scratch: Words,
-    arena: Words,
+@hot
+def _collect(
+    start: Pointer, rank: Pointer, baskets: Ints, places: Ints, whole: bool, cells: Ints
 ) -> int:
-    """Give a slot to each item that is frequent in `baskets`, and return how many there are.
+    """Copy baskets end to end, with `_LAST` set on each one's last item. Returns their size.
 
-    A slot is an item, its count and its bitset. Slot 0 takes the bits of all other items. Rarer
-    items than the first are of use only to tell whether a set is closed or maximal.
+    They stop at the first item. Rarer ones only tell whether a set is closed or maximal.
+    """
+    out, basket, size = pointer(cells), pointer(baskets), 0
+    for number in range(len(baskets)):
+        source = ahead(rank, start[basket[number]])
+        length = start[basket[number] + 1] - start[basket[number]] if whole else places[number] + 1
+        copy_block(source, ahead(out, size))
+        for at in range(BLOCK, length, BLOCK):
+            copy_block(ahead(source, at), ahead(out, size + at))
+        size += length
+        out[size - 1] = source[length - 1] | _LAST
+    return size
+
+
+@hot
+def _project(
+    cells: Ints, baskets: int, first: int, goal: _Goal, scratch: Words, arena: Words
+) -> int:
+    """Give a slot to each item that is frequent in some baskets, and return how many there are.
+
+    A slot is an item, its count and its bitset. Slot 0 takes the bits of all other items.
     """
     count, slot_of, seen = pointer(scratch[0]), pointer(scratch[1]), pointer(scratch[2])
     kind, least, longest = goal[:3]
-    stop, distinct = first if kind == ALL else 1 << 40, 0
-    if kind == ALL and longest == 1:
-        return 0
-    for basket in baskets:
-        for at in range(start[basket], start[basket + 1]):
-            item = rank[at]
-            if item >= stop:
-                break
-            seen[distinct] = item
+    distinct = first if kind == ALL else scratch.shape[1]
+    if distinct < len(cells) // 2:  # a look at every count costs less than a list of the used
+        for cell in cells:
+            count[cell & _LAST - 1] += 1
+        for item in range(distinct):
+            seen[item] = item
+    else:
+        distinct = 0
+        for cell in cells:
+            item = seen[distinct] = cell & _LAST - 1
             distinct += count[item] == 0
             count[item] += 1
     count[first] = 0
-    stride, local, slots = _width(len(baskets)) + 2, 0, pointer(arena)
+    stride, local, slots = _width(baskets) + 2, 0, pointer(arena)
     for index in range(distinct):
         item = seen[index]
         if count[item] >= least:
@@ -140,14 +173,18 @@ def _project(
             for word in range(2, stride):
                 slots[local * stride + word] = 0
         count[item] = 0
-    if local == 0 or (kind == ALL and (local == 1 or longest == 2)):
+    if local == 0 or (kind == ALL and (local == 1 or longest <= 2)):
         return local
-    for number, basket in enumerate(baskets):
-        words, bit = ahead(slots, 2 + (number >> 6)), 1 << (number & 63)
-        for at in range(start[basket], start[basket + 1]):
-            if rank[at] >= stop:
-                break
-            words[slot_of[rank[at]]] |= bit
+    if local * 8 < distinct:  # most bits would go to slot 0, each waiting for the one before
+        size, out = 0, pointer(cells)
+        for cell in cells:
+            out[size] = cell
+            size += (slot_of[cell & _LAST - 1] | cell & _LAST) != 0
+        cells = cells[:size]
+    number = 2 * 64
+    for cell in cells:
+        slots[slot_of[cell & _LAST - 1] + (number >> 6)] |= 1 << (number & 63)
+        number += cell >= _LAST
     return local
 
 
@@ -216,7 +253,7 @@ def _descend(
     baskets: Ints,
     first: int,
     local: int,
-    goal: tuple[int, int, int, int, int],
+    goal: _Goal,
     scratch: Words,
     arena: Words,
     stream: Ints,

@@ -14,7 +14,7 @@ import numpy as np
 
 from olapkit.errors import OlapError, Place
 from olapkit.kernels.native import Pointer, Words, ahead, inlined, kernel, pointer
-from olapkit.mining.patterns.compiled import Flags, Ints, each
+from olapkit.mining.patterns.compiled import Flags, Ints, each, empty
 from olapkit.mining.patterns.lists import Lists
 
 HEADER = 4
@@ -88,27 +88,24 @@ def gather(streams: Sequence[Ints], codes: Ints, baskets: int, limits: Limits) -
     """
     streams = [stream for stream in streams if len(stream)]
     is_used = np.zeros(baskets + 1, bool)
-    for stream in streams:
-        _mark_counts(stream, is_used)
+    each(lambda stream: _mark_counts(stream, is_used), streams)
     buckets = (np.count_nonzero(is_used) - np.cumsum(is_used)).astype(np.int32)
     sizes = np.zeros((len(streams), np.count_nonzero(is_used), 2), np.int64)
-    for stream, size in zip(streams, sizes, strict=True):
-        _measure(stream, buckets, limits.size, size)
+    each(lambda at: _measure(streams[at], buckets, limits.size, sizes[at]), range(len(streams)))
     ordered = sizes.transpose(1, 0, 2).reshape(-1, 2)
     sets, items = ordered.sum(axis=0)
     if sets > limits.most or items > limits.items:
         raise limits.exceeded()
     places = (np.cumsum(ordered, axis=0) - ordered).reshape(sizes.shape[1], len(streams), 2)
-    starts, values = np.empty(sets + 1, np.int64), np.empty(items, np.int32)
-    starts[-1] = items
+    found = Found(Lists(empty(sets + 1, np.int64), empty(items, np.int32)), empty(sets, np.int64))
+    found.sets.starts[-1] = items
 
     def write(at: int) -> None:
         scratch, own_places = np.empty((2, codes.max() + 2), np.int32), places[:, at].copy()
-        _write(streams[at], codes, buckets, limits.size, own_places, starts, values, scratch)
+        _write(streams[at], codes, buckets, limits.size, own_places, found, scratch)
 
     each(write, range(len(streams)))
-    counts = np.repeat(np.flatnonzero(is_used)[::-1], sizes[:, :, 0].sum(axis=0))
-    return Found(Lists(starts, values), counts)
+    return found
 
 
 @kernel
@@ -146,13 +143,13 @@ def _write(
     buckets: Ints,
     longest: int,
     places: Words,
-    starts: Words,
-    values: Ints,
+    found: Found,
     scratch: Ints,
 ) -> None:
     """`own` is a record's set, sorted, and `position` says when each of its items was added."""
-    own, position, start = pointer(scratch[0]), pointer(scratch[1]), pointer(starts)
-    out, code, at, size = pointer(values), pointer(codes), 0, 0
+    own, position, start = pointer(scratch[0]), pointer(scratch[1]), pointer(found.sets.starts)
+    out, code, at, size = pointer(found.sets.values), pointer(codes), 0, 0
+    count = pointer(found.counts)
     while at < len(stream):
         record = ahead(pointer(stream), at)
         kept, added, free = record[1], record[2], record[3]
@@ -180,4 +177,6 @@ def _write(
                     _insert(ahead(out, start[old]), length, item, ahead(out, end))
                     start[last] = end
                     last, end = last + 1, end + length + 1
+        for index in range(first, last):
+            count[index] = record[0]
         place[0], place[1] = last, end

@@ -28,7 +28,7 @@ class FPTree:
 
     def __init__(self, baskets: Baskets, least: int, first: Sequence[int] = ()) -> None:
         self._baskets = baskets
-        self._items, rows, _ = baskets.ranked(least, first)
+        self._items, rows, *_ = baskets.ranked(least, first)
         weights = np.ones(len(baskets), np.int32)
         self._nodes, self._heads = _grow(*rows, weights, len(self._items))
         self.items: list[Any] = baskets.members.take(self._items).to_pylist()
@@ -106,16 +106,17 @@ def _grow(starts: Words, ranks: Ints, weights: Ints, items: int) -> tuple[Ints, 
         mask = 2 * mask + 1
     children = np.zeros(mask + 1, np.int32)
     for path in range(len(weights)):
-        parent = np.int64(0)
+        parent = 0
         for at in range(starts[path], starts[path + 1]):
             item = ranks[at]
-            place = scramble(parent << 32 | item) & mask
-            node = np.int64(children[place])
+            place = scramble(parent * items + item) & mask
+            node = children[place]
             while node != 0 and (nodes[node, _ITEM] != item or nodes[node, _PARENT] != parent):
                 place = place + 1 & mask
-                node = np.int64(children[place])
+                node = children[place]
             if not node:
-                node = children[place] = size
+                children[place] = size
+                node = children[place]
                 nodes[node, _ITEM], nodes[node, _PARENT], nodes[node, _COUNT] = item, parent, 0
                 nodes[node, _LINK], heads[item] = heads[item], node
                 size += 1

@@ -1,4 +1,4 @@
-"""What a hierarchy says about patterns: which are trivial, and which follow from their ancestors."""
+"""Which patterns a hierarchy makes trivial, and which follow from their ancestors."""
 
 from __future__ import annotations
 
@@ -76,6 +76,6 @@ def is_redundant(rules: Derived, above: Derived, ancestors: Ints, tolerance: flo
     has_ancestor: Flags = known[match] == wanted
     return (
         has_ancestor
-        & is_close(rules.counts() * 1.0, count)
+        & is_close(rules.counts().astype(float), count)
         & is_close(rules.confidences(), confidence)
     )

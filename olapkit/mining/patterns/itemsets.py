@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypeAlias
 
+import numpy as np
 import pyarrow as pa
 
 from olapkit.api import Query
@@ -12,6 +13,7 @@ from olapkit.mining.methods import bad_value, method, within
 from olapkit.mining.patterns import hierarchies, pictures
 from olapkit.mining.patterns.apriori import Scan, apriori
 from olapkit.mining.patterns.baskets import Baskets, counted, read_lines
+from olapkit.mining.patterns.compiled import empty
 from olapkit.mining.patterns.eclat import eclat
 from olapkit.mining.patterns.found import ANY_SIZE, MAX_PATTERNS, Found, Limits
 from olapkit.mining.patterns.fpgrowth import FPTree
@@ -92,7 +94,9 @@ def itemsets(
         {
             "items": found.sets.to_arrow(baskets.members),
             "count": found.counts,
-            "support": found.counts / max(len(baskets), 1),
+            "support": np.divide(
+                found.counts, max(len(baskets), 1), empty(len(found.counts), float)
+            ),
         }
     )
     sets = counted(len(table), f"{'frequent' if kind == 'all' else kind} itemset")

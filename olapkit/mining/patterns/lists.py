@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from olapkit.kernels.native import Codes, Words
-from olapkit.mining.patterns.compiled import Flags, Ints, compiled
+from olapkit.kernels.native import Codes, Words, ahead, kernel, pointer
+from olapkit.mining.patterns.compiled import Flags, Ints, compiled, empty
 
 
 class Lists(NamedTuple):
@@ -26,7 +26,11 @@ class Lists(NamedTuple):
     @classmethod
     def grouped(cls, keys: Ints, values: Ints, lists: int, width: int) -> Lists:
         """The distinct values, all below `width`, of each key. Negative codes are left out."""
-        return cls(*_grouped(keys, values, lists, width))
+        if not _is_sorted(keys):
+            keys, values = _sorted(keys, values, lists)
+        ends, kept = np.zeros(lists + 1, np.int64), empty(len(keys) + 1, np.int32)
+        size = _distinct(keys, values, np.full(width + 1, -1, np.int32), ends, kept)
+        return cls(np.maximum.accumulate(ends), kept[:size])
 
     @property
     def length(self) -> int:
@@ -57,45 +61,43 @@ class Lists(NamedTuple):
         return _sums(self.starts, self.values, weights)
 
     def to_arrow(self, members: pa.Array) -> pa.ListArray:
-        """Lists of members. Text is dictionary-encoded, since each item occurs so often."""
-        codes = pa.array(self.values)
-        if pa.types.is_string(members.type) or pa.types.is_large_string(members.type):
-            values = pa.DictionaryArray.from_arrays(codes, members, safe=False)
-        elif pa.types.is_integer(members.type):
-            values = pa.array(
-                _decoded(self.values, members.to_numpy(zero_copy_only=False, writable=True))
-            )
-        else:
-            values = members.take(codes)
-        return pa.ListArray.from_arrays(pa.array(self.starts.astype(np.int32)), values)
+        """Lists of members, dictionary-encoded, since each occurs so often."""
+        values = pa.DictionaryArray.from_arrays(pa.array(self.values), members, safe=False)
+        starts = pa.array(self.starts).cast(pa.int32())
+        return pa.ListArray.from_arrays(starts, values)
+
+
+@kernel
+def _is_sorted(keys: Ints) -> bool:
+    falls, key = 0, pointer(keys)
+    for row in range(1, len(keys)):
+        falls += key[row] < key[row - 1]
+    return falls == 0
 
 
 @compiled
-def _grouped(keys: Ints, values: Ints, lists: int, width: int) -> tuple[Words, Ints]:
-    ends = np.zeros(lists + 2, np.int64)
-    is_sorted, last = True, -1
+def _sorted(keys: Ints, values: Ints, lists: int) -> tuple[Ints, Ints]:
+    free = np.zeros(lists + 2, np.int64)
     for key in keys:
-        ends[key + 1] += 1
-        is_sorted &= key >= last
-        last = key
-    ends = np.cumsum(ends)
-    if is_sorted:
-        placed = values
-    else:
-        placed, free = np.empty_like(values), ends.copy()
-        for row in range(len(keys) - 1, -1, -1):
-            free[keys[row] + 1] -= 1
-            placed[free[keys[row] + 1]] = values[row]
-    starts, kept, size = np.zeros(lists + 1, np.int64), np.empty(len(keys) + 1, np.int32), 0
-    seen_in = np.full(width + 1, -1, np.int32)
-    for key in range(lists):
-        seen_in[0] = key
-        for value in placed[ends[key] : ends[key + 1]]:
-            kept[size] = value
-            size += seen_in[value + 1] != key
-            seen_in[value + 1] = key
-        starts[key + 1] = size
-    return starts, kept[:size]
+        free[key + 2] += 1
+    free = np.cumsum(free)
+    new_keys, new_values = np.empty(len(keys), np.int32), np.empty(len(keys), np.int32)
+    for row, key in enumerate(keys):
+        new_keys[free[key + 1]], new_values[free[key + 1]] = key, values[row]
+        free[key + 1] += 1
+    return new_keys, new_values
+
+
+@kernel
+def _distinct(keys: Ints, values: Ints, seen: Ints, ends: Words, kept: Ints) -> int:
+    """Drop repeats and negative codes from rows in the order of their keys, with no branch."""
+    seen_in, end, out, size = ahead(pointer(seen), 1), ahead(pointer(ends), 1), pointer(kept), 0
+    for row in range(len(keys)):
+        key, value = keys[row], values[row]
+        out[size] = value
+        size += (seen_in[value] != key) & (key | value >= 0)
+        seen_in[value], end[key] = key, size
+    return size
 
 
 @compiled
@@ -135,11 +137,3 @@ def _sums(starts: Words, values: Ints, weights: Words) -> Words:
         for at in range(starts[owner], starts[owner + 1]):
             sums[owner] += weights[values[at]]
     return sums
-
-
-@compiled
-def _decoded(codes: Ints, members: Codes) -> Codes:
-    values = np.empty(len(codes), members.dtype)
-    for at in range(len(codes)):
-        values[at] = members[np.uint32(codes[at])]
-    return values

@@ -188,7 +188,7 @@ def _sides(
     q: Query, groups: Sequence[Baskets], antecedent: Sequence[str], consequent: Sequence[str]
 ) -> list[Ints]:
     """For each level, the sides on which each of its items may stand."""
-    labels = [
+    labels: list[list[str]] = [
         each.members.cast(pa.string()).to_pylist() if antecedent or consequent else []
         for each in groups
     ]

@@ -92,7 +92,8 @@ def sequences(
     is_long = steps.sizes >= min_size
     patterns, counts = _patterns(steps.take(is_long), items.members.take(frequent)), counts[is_long]
     table = pa.table({"pattern": patterns, "count": counts, "support": counts / max(total, 1)})
-    summary = f"{counted(len(table), 'pattern')}, each in {limits.least:,} or more of {counted(total, 'sequence')}"
+    found, among = counted(len(table), "pattern"), counted(total, "sequence")
+    summary = f"{found}, each in {limits.least:,} or more of {among}"
     if left_out := int(np.count_nonzero(owners.codes < 0)):
         summary += f" ({counted(left_out, 'row')} without one left out)"
     return Sequences(q, table, summary, {"support": ".2%"})

@@ -15,6 +15,7 @@ import numpy as np
 from olapkit.kernels.native import Pointer, Words, inlined, kernel, pointer
 from olapkit.mining.patterns.compiled import Flags, Ints
 from olapkit.mining.patterns.found import Found
+from olapkit.mining.patterns.lists import Lists
 
 
 class Index(NamedTuple):
@@ -42,7 +43,7 @@ def index_of(found: Found, items: int) -> Index:
 def condensed(found: Found, items: int, kind: str) -> Found:
     """The closed or the maximal among all frequent itemsets."""
     is_kept = np.ones(len(found.counts), bool)
-    _strike(*found.sets, found.counts, *index_of(found, items), kind == "maximal", is_kept)
+    _strike(found.sets, found.counts, index_of(found, items), kind == "maximal", is_kept)
     return found.take(is_kept)
 
 
@@ -66,16 +67,8 @@ def _fill(keys: Words, table: Ints) -> bool:
 
 
 @kernel
-def _strike(
-    starts: Words,
-    items: Ints,
-    counts: Words,
-    weights: Words,
-    keys: Words,
-    table: Ints,
-    always: bool,
-    is_kept: Flags,
-) -> None:
+def _strike(sets: Lists, counts: Words, index: Index, always: bool, is_kept: Flags) -> None:
+    (starts, items), (weights, keys, table) = sets, index
     for position, key in enumerate(keys):
         if starts[position + 1] - starts[position] > 1:
             for item in items[starts[position] : starts[position + 1]]:

@@ -23,9 +23,9 @@ def best_tile(
     """
     everyone = np.arange(len(starts) - 1).astype(np.int32)
     counts, opens, free = np.zeros((3, width), np.int64)
-    bounds, seen = np.zeros(width, np.int64), np.empty(width + 1, np.int32)
+    bounds, seen = np.zeros(width, np.int64), np.empty(width + 1, np.int64)
     best, chosen = _dive(starts, ranks, is_open, everyone, counts, opens, seen)
-    pending = [(everyone, width, np.int32(0), 1 << 60)]
+    pending = [(everyone, width, 0, 1 << 60)]
     is_member, members = np.zeros(width, np.bool_), np.empty(width + 1, np.int32)
     areas = np.zeros(width + 2, np.int64)
     held = 0
@@ -34,7 +34,7 @@ def best_tile(
         if bound <= best:
             continue
         is_member[members[kept:held]] = False
-        held = np.int64(kept)
+        held = kept
         distinct, visits = _tally(starts, ranks, is_open, baskets, counts, opens, seen)
         effort -= visits + 50
         gain, is_closed = 0, True
@@ -64,7 +64,7 @@ def best_tile(
             for item in children:
                 if free[item] >= 0:
                     own = delivered[free[item] - counts[item] : free[item]]
-                    pending.append((own, np.int64(item), np.int32(held), bounds[item]))
+                    pending.append((own, item, held, bounds[item]))
         for item in seen[:distinct]:
             counts[item] = opens[item] = bounds[item] = 0
     return chosen, len(pending) == 0
@@ -78,7 +78,7 @@ def _tally(
     baskets: Ints,
     counts: Words,
     opens: Words,
-    seen: Ints,
+    seen: Words,
 ) -> tuple[int, int]:
     """Count each item's cells, and its open ones. Returns how many items and cells were seen."""
     distinct = visits = 0
@@ -121,7 +121,7 @@ def _bound(
         for more in range(1, candidates + 1):
             areas[more] += own + min(more, fresh)
         longest = max(longest, candidates)
-    most = areas[: longest + 1].max()
+    most: int = areas[: longest + 1].max()
     areas[: longest + 1] = 0
     return most
 
@@ -134,7 +134,7 @@ def _dive(
     baskets: Ints,
     counts: Words,
     opens: Words,
-    seen: Ints,
+    seen: Words,
 ) -> tuple[int, Ints]:
     """A good tile, by adding again and again the item that gives the largest one."""
     best, chosen = 0, baskets

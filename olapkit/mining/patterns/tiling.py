@@ -40,7 +40,7 @@ class _Tile(NamedTuple):
 class _Matrix:
     def __init__(self, baskets: Baskets) -> None:
         self.baskets = baskets
-        self.items, self.rows, self.columns = baskets.ranked(1)
+        self.items, self.rows, self.columns, _ = baskets.ranked(1)
         self.ones = len(self.rows.values)
 
     def tile(self, baskets: Ints) -> _Tile:
@@ -184,9 +184,9 @@ def tiling(
     within("effort", effort, 0, 10**15)
     lines = read_lines(q, basket, item, bands)
     matrix = _Matrix(lines.grouped())
-    enough = min(matrix.rows.length, len(matrix.items))
-    if min(k or enough, enough) * matrix.ones > _MOST_VISITS:
-        cause = f"Up to {min(k or enough, enough):,} tiles over {matrix.ones:,} cells would take too long."
+    count = min(k or matrix.ones, matrix.rows.length, len(matrix.items))
+    if count * matrix.ones > _MOST_VISITS:
+        cause = f"Up to {count:,} tiles over {matrix.ones:,} cells would take too long."
         raise OlapError("too-large", cause, f"set k to {_MOST_VISITS // matrix.ones:,} or less.")
     tiles, optimal = _maximum(matrix, k, effort) if k else _minimum(matrix, effort)
     return Tiling(q, matrix, lines.baskets.members, tiles, optimal)
@@ -209,7 +209,7 @@ def _minimum(matrix: _Matrix, effort: int) -> tuple[list[_Tile], bool]:
     lines = matrix.columns if by_item else matrix.rows
     if lines.length < len(tiles):  # greed can do worse than a tile for each item, or basket
         make = matrix.tile if by_item else matrix.tile_of
-        tiles = matrix.needed([make(lines.at(at)) for at in np.flatnonzero(lines.sizes)])
+        tiles = matrix.needed([make(lines.at(at)) for at in np.flatnonzero(lines.sizes).tolist()])
     candidates = matrix.few_tiles()
     sets = list(map(_bits, candidates))
     while candidates and len(tiles) > 1:

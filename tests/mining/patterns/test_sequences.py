@@ -1,3 +1,4 @@
+import math
 import random
 from collections import Counter
 from datetime import datetime, timedelta
@@ -97,14 +98,15 @@ def test_too_many_patterns_are_refused(cube_from):
 
 
 @pytest.mark.parametrize(("symbols", "window"), [(3, 1), (4, 5), (7, 3)])
-def test_sax_agrees_with_pyts(cube_from, symbols, window):
-    approximation = pytest.importorskip("pyts.approximation")
+def test_sax_agrees_with_its_definition(cube_from, symbols, window):
     values = np.random.default_rng(symbols).normal(size=(2, 60)).cumsum(axis=1)
     q = cube_from({"at": [*range(60)] * 2, "who": ["x"] * 60 + ["y"] * 60, "v": values.ravel()})
     words = mining.sax(q, time="at", value="v", series="who", symbols=symbols, window=window).words
     scaled = (values - values.mean(axis=1, keepdims=True)) / values.std(axis=1, keepdims=True)
     means = scaled.reshape(2, -1, window).mean(axis=2)
-    expected = approximation.SymbolicAggregateApproximation(symbols, "normal").fit_transform(means)
+    expected = [
+        ["abcdefg"[int(symbols * (1 + math.erf(z / 2**0.5)) / 2)] for z in row] for row in means
+    ]
     assert words == {"v[x]": "".join(expected[0]), "v[y]": "".join(expected[1])}
 
 
