@@ -17,6 +17,7 @@ from olapkit.loading import Change
 from olapkit.planning.checks import check_measures
 from olapkit.planning.names import Cube, Model
 from olapkit.planning.rows import wide_sql
+from olapkit.planning.star import strays
 from olapkit.schema.expressions import to_sql
 from olapkit.schema.model import Materialization, Schema
 from olapkit.storage.catalog import Catalog
@@ -33,6 +34,11 @@ def publish(
     if change.is_empty and draft.previous:
         return
     model = _model(draft, schema, change.tables)
+    tables = {
+        **change.tables,
+        **{name: _with_whole_roles(draft, cube, change) for name, cube in model.cubes.items()},
+    }
+    model = _model(draft, schema, tables)
     check_measures(model)
     before = draft.previous
     for name in set(before.schema.facts) - set(schema.facts) if before else ():
@@ -44,7 +50,7 @@ def publish(
         job = Job(draft.connection, cube, folder or Path(), usage.uses(cube) if usage else ())
         if store := _store(job, before, change, by_default=folder is not None):
             stores[cube.name] = store.to_plain()
-    draft.catalog = Catalog(schema, change.tables, stores)
+    draft.catalog = Catalog(schema, tables, stores)
 
 
 def materialize(
@@ -65,6 +71,24 @@ def materialize(
 
 def _model(draft: Draft, schema: Schema, tables: Mapping[str, StoredTable]) -> Model:
     return Model(schema, tables, EngineInspector(lambda: draft.connection))
+
+
+def _with_whole_roles(draft: Draft, cube: Cube, change: Change) -> StoredTable:
+    """A fact's table, with the roles in which no fact falls under the unknown member."""
+    before = draft.previous.tables.get(cube.name) if draft.previous else None
+    known = before.whole_roles if before and cube.name not in change.rewritten else ()
+    whole = []
+    for role in cube.fact.roles.values():
+        if role.bridge or role.level or cube.dimension(role.name).history:
+            continue
+        still = role.name in known and role.dimension not in change.altered
+        first = change.appended.get(cube.name) if still else 0
+        if (
+            first is None
+            or not draft.connection.execute(to_sql(strays(cube, role.name, first))).fetchall()
+        ):
+            whole.append(role.name)
+    return replace(cube.stored(cube.name), whole_roles=tuple(whole))
 
 
 def _create_view(draft: Draft, cube: Cube) -> None:

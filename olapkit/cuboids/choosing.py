@@ -87,7 +87,7 @@ class _Chooser:
             weight = _WEIGHT_OF_USE * use.times / (sum(each.times for each in used) + 20)
             workload[shape] = workload.get(shape, 0) + weight
         selector = Selector(self.lattice, workload, self._bytes)
-        most = int(min(max(math.sqrt(self.job.rows) / 10, 24), 220))
+        most = int(min(max(math.sqrt(self.job.rows) / 16, 24), 180))
         return selector, selector.choose(budget, most, MAX_PARTIAL_CELLS)
 
     def full(self) -> list[Choice]:

@@ -22,7 +22,7 @@ from olapkit.cuboids.lattice import Lattice, Levels
 
 FACT_COST = 4
 """Reading a fact, with its joins, takes as long as reading so many cells."""
-QUERY_COST = 10_000
+QUERY_COST = 60_000
 """Any query takes as long as reading so many cells, on facts that are many times more."""
 
 _MOST_QUERIES = 6000
@@ -90,7 +90,7 @@ class Selector:
     def choose(self, budget: float, most: int, most_cells: float = math.inf) -> list[Choice]:
         """At most `most` cuboids, best first, that fit in `budget` bytes and `most_cells`."""
         costs = np.full(len(self.queries), self._plain)
-        overhead = min(budget, most_cells * 16) / most / 2
+        overhead = min(budget, most_cells * 16) / most
         known: dict[Shape, tuple[Choice, np.ndarray, float]] = {}
         queue: list[tuple[float, Shape]] = []
 
@@ -125,6 +125,8 @@ class Selector:
             chosen.append(choice)
             budget, most_cells = budget - choice.bytes, most_cells - choice.cells
             costs[answered] = np.minimum(costs[answered], cost)
+            # While bytes go spare and places run out, fewer and larger cuboids are worth more.
+            overhead = max(overhead, min(budget, most_cells * 16) / max(most - len(chosen), 1))
         return chosen
 
     def gain(self, chosen: list[Choice]) -> float:

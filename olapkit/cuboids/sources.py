@@ -13,7 +13,7 @@ from olapkit.cuboids.design import Design
 from olapkit.cuboids.store import Store
 from olapkit.layout import tables as layout
 from olapkit.layout.tables import column
-from olapkit.planning import scans, star
+from olapkit.planning import physical, scans, star
 from olapkit.planning.bound import Expression, Field, call, when
 from olapkit.planning.names import Cube
 from olapkit.planning.plan import Scan
@@ -64,7 +64,7 @@ class Facts:
         return None
 
     def rows(self, scan: Scan, session: Session) -> Rows:
-        return scans.fact_rows(self.cube, scan, session.wide)
+        return physical.fact_rows(self.cube, scan, session.wide)
 
     def checks(self) -> list[Scan]:
         return []

@@ -79,6 +79,7 @@ class StoredTable:
 
     `edges` has the lower edges, as SQL numbers, of each level whose bands come from the data.
     `joined_keys` has the join keys that are not stored again, as `join.column`.
+    `whole_roles` has the roles in which every row of a fact has exactly one member.
     """
 
     name: str
@@ -86,6 +87,7 @@ class StoredTable:
     columns: tuple[StoredColumn, ...]
     edges: Mapping[str, list[str]] = field(default_factory=dict)
     joined_keys: tuple[str, ...] = ()
+    whole_roles: tuple[str, ...] = ()
 
     def find(self, text: str, qualifier: str | None = None) -> StoredColumn | None:
         """The column `text`, of the join or the table that `qualifier` names if it is given."""
@@ -124,5 +126,5 @@ class StoredTable:
     @classmethod
     def from_plain(cls, plain: Mapping[str, Any]) -> Self:
         columns = tuple(StoredColumn(**each) for each in plain["columns"])
-        keys = tuple(plain["joined_keys"])
-        return cls(plain["name"], plain["rows"], columns, plain["edges"], keys)
+        keys, roles = tuple(plain["joined_keys"]), tuple(plain.get("whole_roles", ()))
+        return cls(plain["name"], plain["rows"], columns, plain["edges"], keys, roles)

@@ -46,13 +46,7 @@ def render(
     renderer = _Renderer(model, rows)
     values = max((len(plan.measures), *(s.position + 1 for s in plan.order if not s.is_key)))
     layers = [renderer.layer(plan, layer, values, wide) for layer in plan.layers]
-    query = ordering.finish(plan, union(layers), spread)
-    steps = [
-        exp.CTE(this=step, alias=exp.TableAlias(this=layout.name(name)))
-        for name, step in renderer.steps
-    ]
-    query.set("with_", exp.With(expressions=steps))
-    return query
+    return star.with_steps(ordering.finish(plan, union(layers), spread), renderer.steps)
 
 
 def union(queries: Sequence[exp.Query]) -> exp.Query:

@@ -11,12 +11,12 @@ from olapkit.layout import tables as layout
 from olapkit.layout.tables import column
 from olapkit.planning import star
 from olapkit.planning.aggregates import filtered, template
-from olapkit.planning.bound import Expression, all_of, fill, hole, is_known, literal, same, when
+from olapkit.planning.bound import Expression, all_of, fill, is_known, literal, same, when
 from olapkit.planning.filters import is_integer
 from olapkit.planning.names import Cube
 from olapkit.planning.plan import Scan, Window
 from olapkit.planning.star import named
-from olapkit.planning.terms import MERGEABLE, Part
+from olapkit.planning.terms import Part
 from olapkit.schema.expressions import operand
 
 _OF_FACTS = {
@@ -113,48 +113,9 @@ class FactRows:
                     node.replace(exp.cast(node, "int128"))
         return fill(tree, lambda at: expression.fields[at].tree.copy())
 
-
-class SummedRows:
-    """The facts summed up first, so that a window spreads cells over periods, not single rows."""
-
-    def __init__(self, cube: Cube, scan: Scan, wide: bool) -> None:
-        distinct = [e for part in scan.parts if part.kind == "distinct" for e in part.expressions]
-        self._keys = tuple(dict.fromkeys((*scan.groups_by, *distinct)))
-        merged = (each for part in scan.parts if part.kind in MERGEABLE for each in part.stored)
-        self._parts = list(dict.fromkeys(merged))
-        self._scan = Scan(
-            scan.fact, self._keys, (*scan.conditions, *map(_reach, scan.windows)), self._parts
-        )
-        self._facts = FactRows(cube, self._scan, wide)
-
-    def select(self) -> exp.Select:
-        return star.select([], star.subquery(scan_sql(self._scan, self._facts), "cells"))
-
-    def value(self, expression: Expression) -> exp.Expr:
-        return column(f"k{self._keys.index(expression)}", "cells")
-
-    def aggregate(self, part: Part) -> exp.Expr:
-        if part.kind == "distinct":
-            return compute(
-                part, *(each and self.value(each) for each in (part.argument, part.condition))
-            )
-        return merge(part, lambda each: column(f"v{self._parts.index(each)}", "cells"))
-
-
-def fact_rows(cube: Cube, scan: Scan, wide: bool = False) -> Rows:
-    """How the facts serve a scan."""
-    weighted = any(role.bridge and role.bridge.weight for role in cube.roles.values())
-    if scan.windows and not weighted and all(part.kind != "other" for part in scan.parts):
-        return SummedRows(cube, scan, wide)
-    return FactRows(cube, scan, wide)
-
-
-def _reach(window: Window) -> Expression:
-    """A condition that leaves out the facts before and after all of a window's spans."""
-    low = min((span.low for span in window.spans), default=None)
-    high = max((span.high for span in window.spans), default=None)
-    between = exp.Between(this=hole(0), low=literal(low), high=literal(high))
-    return Expression.over(between, window.level)
+    def decoded(self, cells: exp.Select) -> exp.Select:
+        """The scan's answer, from its cells as grouped by `value`."""
+        return cells
 
 
 def scan_sql(scan: Scan, rows: Rows, winners: str = "") -> exp.Select:
@@ -180,7 +141,8 @@ def scan_sql(scan: Scan, rows: Rows, winners: str = "") -> exp.Select:
             for k in scan.exclusion.keys
         ]
         star.restrict(query, [exp.Not(this=is_among(winners, list(enumerate(ours))))])
-    return grouped(query, keys, [rows.aggregate(part) for part in scan.parts])
+    cells = grouped(query, keys, [rows.aggregate(part) for part in scan.parts])
+    return rows.decoded(cells) if isinstance(rows, FactRows) else cells
 
 
 def grouped(query: exp.Select, keys: list[exp.Expr], values: list[exp.Expr]) -> exp.Select:

@@ -52,6 +52,18 @@ def group(query: exp.Select, width: int) -> exp.Select:
     return query
 
 
+def with_steps(
+    query: exp.Select, steps: Iterable[tuple[str, exp.Query]], *, materialized: bool | None = None
+) -> exp.Select:
+    """Give a query named steps to read from."""
+    listed = [
+        exp.CTE(this=step, alias=exp.TableAlias(this=layout.name(name)), materialized=materialized)
+        for name, step in steps
+    ]
+    query.set("with_", exp.With(expressions=listed) if listed else None)
+    return query
+
+
 def facts(cube: Cube, tables: Iterable[str], source: exp.Expr | None = None) -> exp.Select:
     """A SELECT, as yet of nothing, from the fact and the roles among `tables`.
 
@@ -84,16 +96,29 @@ def _join_role(cube: Cube, query: exp.Select, name: str) -> None:
         members.set("distinct", one_each)
         members.set("order", _latest_first(name) if dimension.history else None)
         table = subquery(members, name)
-    null_meets_null = len(pairs) > 1 and (dimension.is_sourceless or role.level)
-    on = [
-        same(ours, theirs)
-        if null_meets_null
-        else exp.EQ(this=operand(ours), expression=operand(theirs))
-        for ours, theirs in pairs
-    ]
+    on = key_matches(cube, name, pairs)
     if dimension.history and not role.level:
         on += _valid_on_fact_day(cube, name)
-    join(query, table, on, "LEFT")
+    # An inner join is about twice as fast, and loses nothing where every fact has its member.
+    join(query, table, on, None if name in cube.stored(cube.name).whole_roles else "LEFT")
+
+
+def key_matches(
+    cube: Cube, role: str, pairs: Sequence[tuple[exp.Expr, exp.Expr]]
+) -> list[exp.Expr]:
+    """The conditions of a join on `pairs`. A compound key made from facts can have empty parts."""
+    if len(pairs) > 1 and (cube.dimension(role).is_sourceless or cube.roles[role].level):
+        return [same(ours, theirs) for ours, theirs in pairs]
+    return [exp.EQ(this=operand(ours), expression=operand(theirs)) for ours, theirs in pairs]
+
+
+def strays(cube: Cube, role: str, first_row: int) -> exp.Select:
+    """A row if any fact from `first_row` on has no member in a role that has no bridge."""
+    pairs = references.key_pairs(cube.model.schema, cube.model.tables, cube.fact, cube.roles[role])
+    member = select([exp.convert(1)], layout.table(cube.dimension(role).name, role))
+    lacks = exp.Not(this=exp.Exists(this=restrict(member, key_matches(cube, role, pairs))))
+    query = select([exp.convert(1)], layout.table(cube.name))
+    return restrict(query, [column(layout.ROW, cube.name) >= first_row, lacks]).limit(1)
 
 
 def _latest_first(role: str) -> exp.Order:

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from olapkit.cuboids.arrays.members import Filter, Groups, Members
-from olapkit.cuboids.reduced import Array, NeedsSql, Reduced, Vector
+from olapkit.cuboids.reduced import Array, NeedsSql, Reduced, Vector, magnitude
 from olapkit.kernels import slicing
 from olapkit.planning.plan import Scan
 
@@ -187,6 +187,8 @@ def densified(cells: Cells, sizes: Mapping[int, int]) -> Cells:
 
     def laid_out(column: Column) -> Column:
         values = column.merged(listed, places, cells.length, math.prod(shape))
+        if values.dtype.kind == "i" and magnitude(values) < 2**31:
+            values = values.astype(np.int32)
         return column._replace(values=values, valid=column.valid and laid_out(column.valid))
 
     columns = {key: laid_out(column) for key, column in cells.columns.items()}

@@ -6,7 +6,7 @@ import threading
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Hashable, Mapping
 from contextlib import suppress
-from itertools import accumulate
+from itertools import accumulate, groupby
 from typing import Any, TypeVar
 
 import duckdb
@@ -33,7 +33,8 @@ from olapkit.storage.database import Snapshot
 T = TypeVar("T")
 DEFAULT_MEMORY = "512MB"
 _SMALL_AXIS = 256
-_READ_AT_ONCE = 500
+_MOST_ALONG = 500
+_BATCH_BYTES = 64_000_000
 
 
 class Memory:
@@ -169,27 +170,23 @@ class Arrays:
         return self.memory.get((source.store.fact, source.number), self._read, source)
 
     def _read(self, source: CuboidTable) -> Cells:
-        """A cuboid's arrays. The first brings the others too if all fit, in one fast pass."""
-        store, numbers = source.store, [source.number]
+        """A cuboid's arrays. The first of a store brings others along, up to half of the memory."""
+        store, connection = source.store, self._snapshot.connection
         bitmaps = sum(each.bits for each in store.bitmaps.values()) // 8
         sizes = [c.cells * (16 * len(store.parts) + c.has_bitmaps * bitmaps) for c in store.cuboids]
         if sizes[source.number] > self.memory.cap:
             raise NeedsSql
         if store.fact not in self._begun:
             self._begun.add(store.fact)
-            small = sorted(set(range(len(sizes))) - {source.number}, key=sizes.__getitem__)[
-                :_READ_AT_ONCE
-            ]
+            batch = min(_BATCH_BYTES, self.memory.cap // 8)
+            small = [n for n in range(min(len(sizes), _MOST_ALONG)) if sizes[n] <= batch]
             totals = accumulate(sizes[number] for number in small)
-            numbers += [
-                n
-                for n, total in zip(small, totals, strict=True)
-                if total <= (self.memory.cap - self.memory.bytes) // 2
-            ]
-        found = holding.read_cuboids(self._snapshot.connection, store, numbers)
-        for number in numbers[1:]:
-            self.memory.get((store.fact, number), found.__getitem__, number)
-        return found[source.number]
+            for _, pairs in groupby(zip(small, totals, strict=True), lambda p: p[1] // (batch + 1)):
+                if self.memory.bytes < self.memory.cap // 2:
+                    found = holding.read_cuboids(connection, store, [number for number, _ in pairs])
+                    for number in found:
+                        self.memory.get((store.fact, number), found.__getitem__, number)
+        return holding.read_cuboids(connection, store, [source.number])[source.number]
 
     def _from_facts(self, scan: Scan, source: Facts) -> Reduced:
         """The facts as the finest cuboid. Its columns are read one by one, as they are missed."""

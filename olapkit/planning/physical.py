@@ -1,0 +1,206 @@
+"""Faster ways to read the facts, for scans that no cuboid serves. None changes an answer."""
+
+from __future__ import annotations
+
+from sqlglot import exp
+
+from olapkit.layout import references
+from olapkit.layout import tables as layout
+from olapkit.layout.tables import column
+from olapkit.planning import periods, star
+from olapkit.planning.bound import Condition, Cut, Expression, hole, literal, same
+from olapkit.planning.names import Cube, field_value
+from olapkit.planning.plan import Scan, Window
+from olapkit.planning.scans import FactRows, Rows, compute, merge, scan_sql
+from olapkit.planning.star import named
+from olapkit.planning.terms import MERGEABLE, Part
+from olapkit.planning.timeline import Timeline
+
+WORTH_TUNING = 200_000
+"""On fewer facts, a plain join is as fast as anything."""
+
+_FACTS_PER_MEMBER = 5
+_FEW_MEMBERS = 20_000
+
+
+def fact_rows(cube: Cube, scan: Scan, wide: bool = False) -> Rows:
+    """How the facts serve a scan."""
+    weighted = any(role.bridge and role.bridge.weight for role in cube.roles.values())
+    if scan.windows and not weighted and all(part.kind != "other" for part in scan.parts):
+        return _SummedRows(cube, scan, wide)
+    if cube.stored(cube.name).rows < WORTH_TUNING or scan.windows or scan.exclusion:
+        return FactRows(cube, scan, wide)
+    conditions = tuple(_as_range(cube, each) for each in scan.conditions)
+    scan = Scan(scan.fact, scan.keys, conditions, scan.parts)
+    roles = _worth_coding(cube, scan)
+    return _CodedRows(cube, scan, roles, wide) if roles else FactRows(cube, scan, wide)
+
+
+def _between(value: Expression, low: object, high: object) -> Expression:
+    return Expression.over(exp.Between(this=hole(0), low=literal(low), high=literal(high)), value)
+
+
+def _as_range(cube: Cube, condition: Condition) -> Condition:
+    """A cut that keeps one stretch of days, as a range of the fact's own column.
+
+    That needs no join, and skips whole blocks of facts, which are stored in the order of time.
+    """
+    role, *others = sorted(condition.tables) or [cube.name]
+    if others or not isinstance(condition, Cut) or not cube.is_calendar(role) or role in cube.many:
+        return condition
+    via = cube.stored(cube.name).require(cube.roles[role].via[0])
+    has_unknown = any(None in member for member in condition.members)
+    if via.type != "DATE" or has_unknown or not _is_plain_cut(cube, role, condition):
+        return condition
+    timeline = Timeline.of(cube, role)
+    stretches = list(periods.runs(timeline.kept([condition])))
+    if len(stretches) != 1:
+        return condition
+    own = field_value(column(via.name, cube.name), cube.name)
+    return _between(own, *(timeline.days[at] for at in stretches[0]))
+
+
+def _is_plain_cut(cube: Cube, role: str, cut: Cut) -> bool:
+    plain = all(isinstance(field.tree, exp.Column) for field in cut.fields)
+    return (
+        plain and cube.dimension(role).is_generated and role in cube.stored(cube.name).whole_roles
+    )
+
+
+def _worth_coding(cube: Cube, scan: Scan) -> list[str]:
+    """The roles that are only grouped and filtered by, and whose labels are slow to group."""
+    stored = cube.stored(cube.name)
+    mixed = [
+        each for each in (*scan.keys, *scan.conditions) if len(each.tables) > 1 or each.is_volatile
+    ]
+    mixed += [each for part in scan.parts for each in part.expressions]
+    grouped = {table for key in scan.keys if cube.type_of(key) == "VARCHAR" for table in key.tables}
+    # A filter may leave too few facts to repay the coding.
+    facts = stored.rows / 4 ** sum(
+        isinstance(each, Cut) or each.template.key == "between" for each in scan.conditions
+    )
+    roles = [
+        role
+        for role in stored.whole_roles
+        if role in grouped.difference(*(each.tables for each in mixed))
+        and cube.stored(role).rows * _FACTS_PER_MEMBER <= facts >= WORTH_TUNING
+    ]
+    # The engine groups by one small dimension's text as fast as by codes.
+    alone = len({key.tables for key in scan.keys}) == 1
+    return (
+        []
+        if alone
+        and all(cube.stored(r).rows < _FEW_MEMBERS and not cube.is_calendar(r) for r in roles)
+        else roles
+    )
+
+
+class _CodedRows(FactRows):
+    """Groups by a number for each member, and looks its labels up once for each cell."""
+
+    def __init__(self, cube: Cube, scan: Scan, roles: list[str], wide: bool) -> None:
+        def is_coded(value: Condition) -> bool:
+            return bool(value.tables.intersection(roles))
+
+        keys = tuple(key for key in scan.keys if not is_coded(key))
+        conditions = tuple(each for each in scan.conditions if not is_coded(each))
+        super().__init__(cube, Scan(scan.fact, keys, conditions, scan.parts), wide)
+        self._whole = scan
+        self._steps: list[tuple[str, exp.Select]] = []
+        self._keys = {role: [key for key in scan.keys if role in key.tables] for role in roles}
+
+    def select(self) -> exp.Select:
+        query, steps = super().select(), self._steps
+        cube, model = self.cube, self.cube.model
+        for role, keys in self._keys.items():
+            codes, labels = f"_{role}_codes", f"_{role}_labels"
+            distinct = self._members(
+                role, [named(key.tree(), f"k{at}") for at, key in enumerate(keys)]
+            )
+            number = named(exp.cast(exp.Window(this=exp.RowNumber()), "int", copy=False), "code")
+            steps.append(
+                (
+                    labels,
+                    star.select(
+                        [exp.Star(), number],
+                        star.subquery(star.group(distinct, len(keys)), "members"),
+                    ),
+                )
+            )
+            pairs = references.key_pairs(model.schema, model.tables, cube.fact, cube.roles[role])
+            lookup = self._members(
+                role,
+                [
+                    *(named(theirs, f"r{at}") for at, (_, theirs) in enumerate(pairs)),
+                    column("code", labels),
+                ],
+            )
+            star.join(
+                lookup,
+                layout.table(labels),
+                (same(key.tree(), column(f"k{at}", labels)) for at, key in enumerate(keys)),
+            )
+            steps.append((codes, lookup))
+            matches = [(ours, column(f"r{at}", codes)) for at, (ours, _) in enumerate(pairs)]
+            star.join(query, layout.table(codes), star.key_matches(cube, role, matches))
+        return query
+
+    def _members(self, role: str, columns: list[exp.Expr]) -> exp.Select:
+        query = star.select(columns, layout.table(self.cube.dimension(role).name, role))
+        return star.restrict(query, [c.tree() for c in self._whole.conditions if role in c.tables])
+
+    def value(self, expression: Expression) -> exp.Expr:
+        role = next((role for role in self._keys if role in expression.tables), None)
+        return column("code", f"_{role}_codes") if role else super().value(expression)
+
+    def decoded(self, cells: exp.Select) -> exp.Select:
+        scan = self._whole
+        query = star.select([], star.subquery(cells, "cells"))
+        keys = [column(f"k{at}", "cells") for at in range(len(scan.keys))]
+        for role, own in self._keys.items():
+            labels = f"_{role}_labels"
+            code = exp.EQ(
+                this=column(f"k{scan.keys.index(own[0])}", "cells"),
+                expression=column("code", labels),
+            )
+            star.join(query, layout.table(labels), [code])
+            keys = [
+                column(f"k{own.index(key)}", labels) if key in own else old
+                for key, old in zip(scan.keys, keys, strict=True)
+            ]
+        values = [column(f"v{at}", "cells") for at in range(len(scan.parts))]
+        query.set("expressions", [*(named(key, f"k{at}") for at, key in enumerate(keys)), *values])
+        return star.with_steps(query, self._steps, materialized=True)
+
+
+class _SummedRows:
+    """The facts summed up first, so that a window spreads cells over periods, not single rows."""
+
+    def __init__(self, cube: Cube, scan: Scan, wide: bool) -> None:
+        distinct = [e for part in scan.parts if part.kind == "distinct" for e in part.expressions]
+        self._keys = tuple(dict.fromkeys((*scan.groups_by, *distinct)))
+        merged = (each for part in scan.parts if part.kind in MERGEABLE for each in part.stored)
+        self._parts = list(dict.fromkeys(merged))
+        self._scan = Scan(
+            scan.fact, self._keys, (*scan.conditions, *map(_reach, scan.windows)), self._parts
+        )
+        self._facts = fact_rows(cube, self._scan, wide)
+
+    def select(self) -> exp.Select:
+        return star.select([], star.subquery(scan_sql(self._scan, self._facts), "cells"))
+
+    def value(self, expression: Expression) -> exp.Expr:
+        return column(f"k{self._keys.index(expression)}", "cells")
+
+    def aggregate(self, part: Part) -> exp.Expr:
+        if part.kind == "distinct":
+            return compute(
+                part, *(each and self.value(each) for each in (part.argument, part.condition))
+            )
+        return merge(part, lambda each: column(f"v{self._parts.index(each)}", "cells"))
+
+
+def _reach(window: Window) -> Expression:
+    """A condition that leaves out the facts before and after all of a window's spans."""
+    low = min((span.low for span in window.spans), default=None)
+    return _between(window.level, low, max((span.high for span in window.spans), default=None))
