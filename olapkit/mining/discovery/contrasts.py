@@ -63,7 +63,7 @@ def _by_count(slab: Slab) -> Floats:
     lines = [peers([*codes[:at], *codes[at + 1 :]]) for at in range(len(codes)) if len(codes) > 1]
     choices = [([rest], [1]), *(([each], [1]) for each in lines)]
     choices += [([*lines, rest - lines[0] - lines[1]], [1, 1, -1])] if len(codes) == 2 else []
-    found, size = [], own.sum(axis=1)
+    found, size = list[tuple[float, Floats]](), own.sum(axis=1)
     for others, signs in choices:
         odds = np.exp(np.array(signs) @ [np.diff(np.log(each + 0.5))[:, 0] for each in others])
         expected = (size / (1 + odds))[:, None] * np.column_stack([np.ones(len(own)), odds])

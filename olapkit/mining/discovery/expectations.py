@@ -100,7 +100,7 @@ class _Model(ABC):
 
     def around(self, values: Floats, group: Codes) -> Floats:
         """For each cell, the sum over its group."""
-        return np.bincount(group, values.ravel())[group].reshape(values.shape)
+        return np.asarray(np.bincount(group, values.ravel()), float)[group].reshape(values.shape)
 
     def corrected(self, residuals: Floats, weights: Floats, used: Flags) -> Floats:
         """A cell pulls the fit toward itself if it is used, and meets the fit's error if not."""
@@ -127,7 +127,7 @@ class _Model(ABC):
             most = np.zeros(group.max() + 1)
             np.maximum.at(most, group, sizes.ravel())
             chosen &= sizes == most[group].reshape(sizes.shape)
-        return chosen & (sizes >= 0.7 * sizes.max(axis=1, keepdims=True))
+        return np.asarray(chosen & (sizes >= 0.7 * sizes.max(axis=1, keepdims=True)))
 
     @abstractmethod
     def expect(self, used: Flags, start: Floats) -> Floats:
@@ -281,7 +281,8 @@ def _drift(departures: Floats) -> Floats:
     slopes = _median(departures[:, half : 2 * half] - departures[:, :half]) / half
     line = slopes[:, None] * np.arange(departures.shape[1])
     lines, periods = np.indices(departures.shape).reshape(2, -1)
-    return line + _median_at(departures - line, lines, periods, _NEIGHBOURS).reshape(line.shape)
+    near = _median_at(departures - line, lines, periods, _NEIGHBOURS)
+    return np.asarray(line + near.reshape(line.shape))
 
 
 def _unless_usual(scores: Floats, offsets: Codes) -> Floats:
@@ -304,4 +305,5 @@ def _median(values: Floats) -> Floats:
     """Of each line's known values, or 0."""
     ordered, known = np.sort(values, axis=1), (~np.isnan(values)).sum(axis=1)
     lines = np.arange(len(values))
-    return np.nan_to_num((ordered[lines, (known - 1) // 2] + ordered[lines, known // 2]) / 2)
+    middles: Floats = (ordered[lines, (known - 1) // 2] + ordered[lines, known // 2]) / 2
+    return np.nan_to_num(middles)

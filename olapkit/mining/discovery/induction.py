@@ -156,7 +156,7 @@ def discriminate(
         )
 
     t, d = share_of([classes]), share_of(axes)
-    order = np.lexsort((-t, [names.index(name) for name in table["class"].to_pylist()]))
+    order = np.lexsort((-t, np.array([names.index(name) for name in table["class"].to_pylist()])))
     table = _shown(table, q).append_column("t_weight", numbers(list(t)))
     table = table.append_column("d_weight", numbers(list(d))).take(order)
     summary = f"Classes of {own.name}: {', '.join(names)}. Weighted by {weight.name}."

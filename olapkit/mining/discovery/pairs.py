@@ -128,7 +128,7 @@ def _correlate(series: Series, total: Floats | None) -> tuple[np.ndarray, ...]:
         forced = np.minimum(1.5 * odds[first] * odds[second], 1)
         beyond = np.where(r < 0, quotient(r + forced, 1 + r * forced, 0).clip(max=0), r)
     t = beyond * np.sqrt(freedom.clip(min=0) / (1 - beyond**2).clip(min=1e-12))
-    varied = scores.any(axis=1)
+    varied = np.asarray(scores.any(axis=1))
     return (
         first,
         second,

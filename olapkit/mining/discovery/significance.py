@@ -57,4 +57,6 @@ def adjust(p_values: Floats, tests: int | None = None) -> Floats:
 def quotient(top: Any, bottom: Any, otherwise: float = np.nan) -> Floats:
     """`top / bottom`, or `otherwise` where `bottom` is 0."""
     top, bottom = np.broadcast_arrays(np.asarray(top, float), np.asarray(bottom, float))
-    return np.divide(top, bottom, out=np.full(top.shape, otherwise, float), where=bottom != 0)
+    found = np.full(top.shape, otherwise, float)
+    np.divide(top, bottom, out=found, where=bottom != 0)
+    return found

@@ -95,7 +95,7 @@ class Survey:
         time, q = self.periods.axis, q.filter_only()
         above = [Axis.of(q, each.name) for axis in named for each in axis.level.ancestors]
         listed = {each.name: each for each in [*above, *named] or _default_axes(q)}
-        found, large = [], []
+        found, large = list[Axis](), list[Axis]()
         for axis in sorted(listed.values(), key=lambda each: len(each.level.ancestors)):
             if (
                 axis.name == time.name

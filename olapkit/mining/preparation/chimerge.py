@@ -40,7 +40,7 @@ def merge(counts: Floats, threshold: float, most: int) -> Flags:
         starts[gone], after[at], left = False, after[gone], left - 1
         if after[at] < size:
             before[after[at]] = at
-        for first in (before[at], np.int64(at)):
+        for first in (int(before[at]), at):
             if first >= 0 and after[first] < size:
                 current[first] = _chi_square(counts[first], counts[after[first]])
                 heapq.heappush(heap, (current[first], first))

@@ -44,7 +44,7 @@ def known(table: pa.Table, name: str) -> Floats:
 
 
 def matrix(table: pa.Table, names: Sequence[str]) -> Floats:
-    found = np.empty((table.num_rows, len(names)))
+    found = np.empty((table.num_rows, len(names)), order="F")
     for at, name in enumerate(names):
         found[:, at] = numbers(table, name)
     return found

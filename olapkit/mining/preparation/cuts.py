@@ -18,7 +18,7 @@ def by_width(values: Floats, bins: int) -> Floats:
     # Twelve digits keep a cut such as 0.3 from missing the value 0.3 by a rounding error.
     cuts = np.linspace(values.min(), values.max(), bins + 1)[1:-1]
     step = float(np.ptp(values)) / bins
-    return np.round(cuts, 11 - int(np.log10(step))) if step else np.zeros(0)
+    return np.asarray(cuts.round(11 - int(np.log10(step))), float) if step else np.zeros(0)
 
 
 def by_frequency(values: Floats, bins: int) -> Floats:

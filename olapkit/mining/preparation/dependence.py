@@ -99,7 +99,7 @@ def correlations(q: Query, columns: Sequence[str] = ()) -> Correlations:
     if not columns:
         kinds = f"SELECT DISTINCT a FROM data LIMIT {MOST_CATEGORIES + 1}"
         chosen = [n for n in chosen if numeric[n] or len(ask(kinds, a=n)) <= MOST_CATEGORIES]
-    rows = []
+    rows: list[dict[str, Any]] = []
     for a, b in combinations(chosen, 2):
         if numeric[a] and numeric[b]:
             test = _pearson(*figures(_PEARSON, a, b))

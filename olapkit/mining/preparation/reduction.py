@@ -47,22 +47,23 @@ class Reduce(Step):
         values = cols.matrix(data.table, names)
         if not values.size:
             return []
-        gaps = np.isnan(values)
-        means = np.nansum(values, axis=0) / (~gaps).sum(axis=0).clip(min=1)
-        values = np.where(gaps, means, values)
-        centres, units = np.zeros(len(names)), np.ones(len(names))
+        size = len(names)
+        means, units = _fill(values), np.ones(size)
+        centres = means if self.method == "pca" else np.zeros(size)
         if self.method == "pca":
-            centres = means
+            varied = np.ptp(values, axis=0) > 0
+            values -= means
+            values[:, ~varied] = 0
             if self.standardize:
-                units = np.where(np.ptp(values, axis=0) > 0, values.std(axis=0), 1)
-            values = (values - centres) / units
-            basis, labels = _principal(values)
+                units[varied] = np.sqrt(np.einsum("ij,ij->j", values, values) / len(values))[varied]
+                values /= units
+            basis, energies = _principal(values) if varied.any() else (np.eye(size), np.zeros(size))
+            labels = [f"pc{at + 1}" for at in range(len(basis))]
         else:
-            size = len(names)
             basis, labels = (
                 _fourier(size) if self.method == "fourier" else _wavelets(size, self.wavelet)
             )
-        energies = ((values @ basis.T) ** 2).sum(axis=0)
+            energies = ((values @ basis.T) ** 2).sum(axis=0)
         shares = energies / (energies.sum() or 1)
         order = np.argsort(-shares.round(12), kind="stable")
         enough = int(np.searchsorted(shares[order].cumsum(), self.energy - 1e-12)) + 1
@@ -85,8 +86,9 @@ class Projection(Transform, kind="projection"):
 
     def apply(self, table: pa.Table) -> pa.Table:
         values = cols.matrix(table, self.columns)
-        values = (np.where(np.isnan(values), self.means, values) - self.centres) / self.units
-        made = np.array(self.basis, float) @ values.T
+        np.copyto(values, np.array(self.means, float), where=np.isnan(values))
+        values -= self.centres
+        made = np.array(self.basis, float) / self.units @ values.T
         return cols.replace(table, self.columns, dict(zip(self.names, made, strict=True)))
 
     def restore(self, table: pa.Table) -> pa.Table:
@@ -102,12 +104,19 @@ class Projection(Transform, kind="projection"):
         return f"{len(self.columns)} columns become {kept}: {listed}"
 
 
-def _principal(values: Floats) -> _Basis:
-    if len(values) < 2 or not values.any():
-        basis = np.eye(values.shape[1])
-    else:
-        basis = require("sklearn.decomposition", "mining").PCA().fit(values).components_
-    return basis, [f"pc{at + 1}" for at in range(len(basis))]
+def _fill(values: Floats) -> Floats:
+    """Put each column's mean in its gaps, and return the means."""
+    means = values.mean(axis=0)
+    for at in np.flatnonzero(np.isnan(means)):
+        gaps = np.isnan(values[:, at])
+        values[gaps, at] = means[at] = 0 if gaps.all() else values[~gaps, at].mean()
+    return np.asarray(means)
+
+
+def _principal(values: Floats) -> tuple[Floats, Floats]:
+    """The components, and the variance along each."""
+    model = require("sklearn.decomposition", "mining").PCA(copy=False).fit(values)
+    return model.components_, model.explained_variance_
 
 
 def _fourier(size: int) -> _Basis:

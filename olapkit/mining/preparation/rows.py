@@ -53,7 +53,7 @@ def choose_columns(q: Query, named: Sequence[str] = ()) -> Columns:
             same = (
                 n
                 for n, sql in sources.items()
-                if (own := level_of(q, sql)) and own.label == level.label
+                if (it := level_of(q, sql)) and it.label == level.label
             )
             found = next(same, None)
         names[text] = found or spelling(sources, title(text)) or title(text)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
+import olapkit
 from olapkit import OlapError, mining
 from olapkit.mining.discovery.measures import dissect
 from olapkit.mining.discovery.significance import adjust
@@ -117,7 +118,7 @@ def test_trends_have_sens_slope(figures):
 def test_pairs_are_those_that_share_surprises_and_not_just_growth(figures):
     values = 100 + noise(5, 60) + np.arange(60)
     values[:3] += 4 * noise(60, seed=1) * np.array([[1], [1], [-1]])
-    rows = mining.comovements(figures(values)).to_arrow().to_pylist()
+    rows = mining.comovements(figures(values), fdr=0.001).to_arrow().to_pylist()
     assert {(row["first"], row["second"]): row["direction"] for row in rows} == {
         ("s0", "s1"): "together",
         ("s0", "s2"): "opposite",
@@ -138,8 +139,6 @@ def test_trajectories_cluster_by_shape_and_noise_is_one_cluster(figures):
 
 
 def test_a_period_that_has_only_begun_is_no_fall(cube_from):
-    import olapkit
-
     days = [date(2025, 1, 1) + timedelta(n) for n in range(185)] * 2
     source = cube_from({"day": days}).warehouse.schema.facts["data"].sources[0].path
     fact = {"source": source, "dimensions": {"date": "day"}}

@@ -22,7 +22,7 @@ def test_a_fit_to_one_slice_applies_to_another_with_its_expressions(galaxy):
 
 def test_the_command_saves_a_fit_and_applies_it(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    (tmp_path / "old.csv").write_text("a,b,c\n0,10,1\n10,30,2\n,20,3\n")
+    (tmp_path / "old.csv").write_text("a,b,c\n0,10,1\n10,30,2\n,20,9\n")
     (tmp_path / "new.csv").write_text("a,b,c\n,40,7\n")
     steps = ["--steps", "impute mean", "--steps", "scale min-max columns=a,b"]
     fit = CliRunner().invoke(main, ["mine", "prepare", "old.csv", *steps, "--save-fit", "f.json"])
