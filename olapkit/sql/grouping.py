@@ -123,7 +123,14 @@ class Keys:
 
     def _require_members(self, name: str, table: str) -> None:
         for key, level in self._levels.items():
-            if level and level.table == table and level.ancestors and not self._path(key):
+            if level is None or level.table != table or self._path(key):
+                continue
+            if any(each.key for each in level.path):
+                cause = (
+                    f"'{name}' needs members, but SQL groups '{level.name}' by value, not by key."
+                )
+                raise unclear(cause, "divide by SUM(...) OVER (PARTITION BY the parent's levels).")
+            if level.ancestors:
                 path = ", ".join(each.name for each in level.path)
                 cause = f"'{name}' needs a cell's parent, but '{level.name}' is grouped by value."
                 raise unclear(cause, f"group by the whole path, {path}, in every grouping set.")

@@ -9,6 +9,7 @@ from sqlglot import exp
 
 from olapkit.planning import terms
 from olapkit.planning.measures import bind_measure
+from olapkit.planning.names import Cube
 from olapkit.sql.filters import conjuncts
 from olapkit.sql.names import unclear
 from olapkit.sql.selects import CubeSelect
@@ -66,7 +67,8 @@ class Lineage:
             cube, pairs = origin.select.cube, zip(keys.by, keys.columns.values(), strict=True)
             merged = [cube.level(grouping) for grouping, name in pairs if name not in kept]
             over_time = any(cube.is_calendar(t) for each in merged for t in each.label.tables)
-            if merged and not _adds_up(bind_measure(cube, measure.sql), over_time):
+            overlap = any(_overlaps(cube, t) for each in merged for t in each.label.tables)
+            if overlap or (merged and not _adds_up(bind_measure(cube, measure.sql), over_time)):
                 cause = f"This SUM adds up cells of '{measure.sql}', which is not their total."
                 fix = f"ask '{cube.name}' for it at the coarser levels, or use running() or share()"
                 raise unclear(cause, f"{fix}. SUM(... + 0) gives the plain sum.")
@@ -137,6 +139,12 @@ def _fixed(query: exp.Select, call: exp.Expr) -> Iterator[exp.Expr]:
     for test in conjuncts(where.this) if where else ():
         if isinstance(test, exp.EQ) and isinstance(test.expression, exp.Literal):
             yield test.this
+
+
+def _overlaps(cube: Cube, table: str) -> bool:
+    """Whether one fact can count in full for several members."""
+    bridge = cube.roles[table].bridge if table in cube.roles else None
+    return bridge is not None and not bridge.weight
 
 
 def _adds_up(term: terms.Term, over_time: bool) -> bool:

@@ -41,7 +41,7 @@ class CubeSelect:
         self._names = names = Names(cube, select.args["from_"].this.alias)
         self._measures: dict[str, Named] = {}
         self.columns: dict[str, Named] = {}
-        self._items = [self._item(each) for each in select.expressions]
+        self._items = [self._item(each) for each in self._written()]
         self._distinct = select.args.get("distinct")
         self.keys: Keys | None = None
         having, order = select.args.get("having"), select.args.get("order")
@@ -119,6 +119,16 @@ class CubeSelect:
     def measure_in(self, column: str | None) -> Named | None:
         """The measure that a column of the request's result holds."""
         return next((each for each in self._measures.values() if each.name == column), None)
+
+    def _written(self) -> Iterator[exp.Expr]:
+        """The select list. A cube without measures is a plain table, so there `*` is clear."""
+        for item in self._select.expressions:
+            is_bare_star = isinstance(item, exp.Star) and not any(item.args.values())
+            if is_bare_star and not self.cube.fact.measures:
+                for each in self.cube.stored(self.cube.name).columns:
+                    yield layout.column(each.name)
+            else:
+                yield item
 
     def _item(self, item: exp.Expr) -> tuple[str, exp.Expr]:
         written = item.unalias()

@@ -215,3 +215,53 @@ def test_the_command_takes_parameters_and_standard_input(retail_file, plain):
     done = CliRunner().invoke(main, arguments, input=statement, catch_exceptions=False)
     [(units,)] = plain.sql("SELECT sum(quantity) FROM f WHERE year = 2025").fetchall()
     assert done.stdout.split() == ["date.year,units", f"2025,{units}"]
+
+
+def test_a_lone_file_is_a_plain_table(tmp_path):
+    (tmp_path / "orders.csv").write_text("No.,Unit Price,count\n1,1.50,2\n2,2.25,3\n")
+    warehouse = olapkit.open(tmp_path / "orders.csv")
+    table = warehouse.sql("SELECT * FROM orders WHERE count > 2").to_arrow()
+    assert table.to_pylist() == [{"No.": 2, "Unit Price": Decimal("2.25"), "count": 3}]
+    total = warehouse.sql('SELECT SUM("Unit Price" * count), MAX("No.") FROM orders')
+    assert rows_of(total.to_arrow()) == [(Decimal("9.75"), 2)]
+
+
+def test_keyed_levels_bridges_and_versions(tmp_path):
+    files = {
+        "people": "id,name,team\n1,Ann,a\n2,Ann,b\n3,Bo,b\n",
+        "tags": "tag,kind\nx,k\ny,k\n",
+        "pairs": "n,tag\n1,x\n1,y\n2,y\n",
+        "work": "n,id,day,hours\n1,1,2025-01-01,1\n2,2,2025-01-01,20\n3,3,2025-01-02,300\n",
+    }
+    for name, text in files.items():
+        (tmp_path / f"{name}.csv").write_text(text)
+    (tmp_path / "schema.yaml").write_text("""
+        dimensions:
+          date: {calendar: {}}
+          person: {source: people.csv, key: id, history: true, levels: {name: {key: id}}}
+          tag: {source: tags.csv, key: tag, levels: [kind]}
+        facts:
+          work:
+            source: work.csv
+            dimensions:
+              date: day
+              person: id
+              tag: {bridge: {source: pairs.csv, key: n, member: tag}}
+            measures: {time: sum(hours)}
+    """)
+    warehouse = olapkit.open(tmp_path / "schema.yaml")
+
+    def answer(outputs):
+        return rows_of(warehouse.sql(f"SELECT {outputs} FROM work GROUP BY ALL").to_arrow())
+
+    assert answer("person.name, time") == [("Ann", 21), ("Bo", 300)]
+    assert answer("person.name, person.id, time") == [("Ann", 1, 1), ("Ann", 2, 20), ("Bo", 3, 300)]
+    assert answer("tag.tag, time") == [("x", 1), ("y", 21), (None, 300)]
+    assert answer("upper(tag.kind), time") == [("K", 21), (None, 300)]
+    assert "_valid_from" in warehouse.sql("FROM person").to_arrow().column_names
+    with pytest.raises(OlapError, match="by key"):
+        answer("person.name, person.id, share(time, person)")
+    with pytest.raises(OlapError, match="not their total"):
+        warehouse.sql(
+            "SELECT SUM(time) FROM (SELECT tag.tag, time FROM work GROUP BY 1)"
+        ).to_arrow()
