@@ -38,6 +38,14 @@ KINDS = {
 }
 
 
+def _run(plain, sql):
+    return plain.sql(sql).to_arrow_table()
+
+
+def _ask(cube, calculate, dice, measure, level):
+    return calculate(cube.dice(dice), measure, level).to_arrow()
+
+
 def main(count: int = 25) -> None:
     logging.disable()  # the facts end inside a month, which each comparison notes
     star, seeded = tpch_star(1), random.Random()
@@ -66,14 +74,9 @@ def main(count: int = 25) -> None:
                 if measure == "lines"
                 else finish
             )
-            sql = f"WITH cells({names}) AS MATERIALIZED ({cells.removesuffix(' ORDER BY ALL')}) {select}"
-            theirs, expected = timed(lambda text: plain.sql(text).to_arrow_table(), sql)
-            mine, answer = timed(
-                lambda *given: calculate(cube.dice(given[0]), *given[1:]).to_arrow(),
-                dice,
-                measure,
-                level,
-            )
+            cells = cells.removesuffix(" ORDER BY ALL")
+            theirs, expected = timed(_run, plain, f"WITH cells({names}) AS ({cells}) {select}")
+            mine, answer = timed(_ask, cube, calculate, dice, measure, level)
             require_equal(answer, expected, (kind, question))
             if len(seen) > 10:
                 rival.append(theirs)

@@ -59,7 +59,8 @@ def navigate(star: Star, plain, members: dict, kind: str, count: int, seed: int)
         arrays = warehouse.state().arrays
         print(summary(f"{star.name} {kind}", rival, ours))
         print(
-            f"  median {statistics.median(ours) * 1e3:.2f} ms; first query {warming[0] * 1e3:.0f} ms; "
+            f"  median {statistics.median(ours) * 1e3:.2f} ms; "
+            f"first query {warming[0] * 1e3:.0f} ms; "
             f"{len(warming)} others to warm up {sum(warming):.1f} s; "
             f"arrays held {describe_bytes(arrays.memory.bytes if arrays else 0)}"
         )
@@ -75,7 +76,8 @@ def build(star: Star, query_seconds: float | None) -> None:
     queries = f", as long as {seconds / query_seconds:.0f} plain queries" if query_seconds else ""
     print(
         f"{star.name} build: {len(stored.cuboids)} cuboids in {seconds:.1f} s{queries}; "
-        f"{describe_bytes(stored.bytes)}, {stored.bytes / fact:.1%} of the fact's {describe_bytes(fact)}"
+        f"{describe_bytes(stored.bytes)}, "
+        f"{stored.bytes / fact:.1%} of the fact's {describe_bytes(fact)}"
     )
 
 

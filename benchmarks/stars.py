@@ -145,7 +145,8 @@ def _calendar(role: str) -> dict[str, list[str]]:
 @cache
 def tpch_star(scale: float) -> Star:
     folder = tpch(scale)
-    place = f"JOIN '{folder}/nation.parquet' ON {{}}_nationkey = n_nationkey JOIN '{folder}/region.parquet' ON n_regionkey = r_regionkey"
+    place = f"""JOIN '{folder}/nation.parquet' ON {{}}_nationkey = n_nationkey
+        JOIN '{folder}/region.parquet' ON n_regionkey = r_regionkey"""
     return Star(
         name=f"tpch{scale:g}",
         schema=ROOT / "schemas" / "tpch.yaml",

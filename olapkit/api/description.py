@@ -71,7 +71,8 @@ class Materialized(_Text):
             tight = "" if store.settings.strategy == "none" else ": none fits the budget"
             return f"{store.fact}: no cuboids{tight}."
         cells = sum(each.cells for each in store.cuboids)
-        line = f"{store.fact}: {len(store.cuboids):,} cuboids ({store.settings.strategy}), {cells:,} cells in {size}."
+        line = f"{store.fact}: {len(store.cuboids):,} cuboids ({store.settings.strategy}), "
+        line += f"{cells:,} cells in {size}."
         if store.gain > 1:
             line += f" A typical query is expected to read {store.gain:,.0f} times less."
         rows = [
@@ -199,7 +200,8 @@ class Description(_Text):
 
     def _lines(self, cube: Cube) -> Iterator[str]:
         fact = cube.fact
-        yield f"Cube {one_line(cube.name)}: {cube.stored(cube.name).rows:,} facts. {one_line(fact.description or '')}".rstrip()
+        title = f"Cube {cube.name}: {cube.stored(cube.name).rows:,} facts."
+        yield one_line(f"{title} {fact.description or ''}".rstrip())
         if fact.measures:
             yield ""
             yield _table(

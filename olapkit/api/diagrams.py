@@ -44,11 +44,12 @@ def _joins(table: Table, name: str, cube: Cube) -> Iterator[str]:
     names = {join.name: f"{name}j{at}" for at, join in enumerate(table.joins)}
     for join in table.joins:
         via = cube.model.tables[table.name].lookup(join.via[0])
-        yield f"  {names.get(via.join or '', name) if via else name} --> {names[join.name]}({_label(join.name)})"
+        referrer = names.get(via.join or "", name) if via else name
+        yield f"  {referrer} --> {names[join.name]}({_label(join.name)})"
 
 
 def lattice_diagram(store: Store) -> str:
-    """Stored cuboids are bold. A lattice too large to draw whole is cut to them and what is below."""
+    """Stored cuboids are bold. Of a large lattice, only the first and its foot are drawn."""
     fields = [frozenset(axis.fields) for axis in store.axes]
     stored = {tuple(sorted(each.axes)): each.cells for each in store.cuboids[: _MOST_NODES // 2]}
     axes = sorted({at for each in store.cuboids for at in each.axes})

@@ -51,16 +51,17 @@ class Query(Result):
         return Query(self.warehouse, request, self.uses_cuboids)
 
     def _but(self, **changes: Any) -> Query:
+        """A changed query. Navigation's own steps spell this out, which is twice as fast."""
         return self._with(self.request._replace(**changes))
 
     def _cube(self) -> Cube:
         return self.warehouse.state().model.cube(self.request.cube)
 
     def measures(self, /, *names: str, **definitions: str) -> Query:
-        """Add measures: by name, as `cube.name`, or as new ones such as `aov="revenue / count(*)"`."""
-        cube, earlier, *rest = self.request
-        added = (*earlier, *map(_measure, names), *map(Named._make, definitions.items()))
-        return self._with(Request(cube, tuple(dict.fromkeys(added)), *rest))
+        """Add measures: by name, as `cube.name`, or new, as in `aov="revenue / count(*)"`."""
+        old = self.request
+        added = (*old.measures, *map(_measure, names), *map(Named._make, definitions.items()))
+        return self._with(Request(old.cube, tuple(dict.fromkeys(added)), *old[2:]))
 
     def drill_across(self, cube: str, *measures: str) -> Query:
         """Add another cube's measures, or all of them, matched on the levels that both have."""
@@ -70,8 +71,8 @@ class Query(Result):
 
     def by(self, /, *levels: str, **expressions: str) -> Query:
         """Group by levels, each with its ancestors, or by the values of named expressions."""
-        cube, measures, earlier, *rest = self.request
-        return self._with(Request(cube, measures, earlier + _groupings(levels, expressions), *rest))
+        old = self.request
+        return self._with(Request(*old[:2], old.by + _groupings(levels, expressions), *old[3:]))
 
     def pivot(self, /, *levels: str, **expressions: str) -> Query:
         """Put levels across the columns. `to_arrow()` still has one row for each cell."""
@@ -101,8 +102,8 @@ class Query(Result):
     def dice(self, members: Mapping[str, Iterable[Any]]) -> Query:
         """Keep the facts that have, in each level, one of the listed members."""
         added = [Selection(level, _members(listed)) for level, listed in members.items()]
-        cube, measures, by, pivot, earlier, *rest = self.request
-        return self._with(Request(cube, measures, by, pivot, (*earlier, *added), *rest))
+        old = self.request
+        return self._with(Request(*old[:4], (*old.selections, *added), *old[5:]))
 
     def where(self, *conditions: str) -> Query:
         """Keep the facts that meet SQL conditions on levels and columns."""
@@ -177,7 +178,7 @@ class Query(Result):
         return Rows(self.warehouse, self.request, chosen, self.request.limit)
 
     def export(self, folder: str | Path, by: Sequence[str] = ()) -> int:
-        """Write the facts under the filter as Parquet, partitioned by levels. Returns their count."""
+        """Write the facts under the filter as Parquet, split by levels. Returns their count."""
         from olapkit.api.marts import export
 
         return export(self, Path(folder), [by] if isinstance(by, str) else by)

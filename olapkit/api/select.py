@@ -11,6 +11,7 @@ from sqlglot import exp
 from olapkit.api.results import Result, SqlResult
 from olapkit.api.state import Attempt
 from olapkit.layout import tables as layout
+from olapkit.planning import star
 from olapkit.schema import statements
 
 if TYPE_CHECKING:
@@ -44,15 +45,10 @@ class Selected(SqlResult):
         statement = self._statement.copy()
         if not isinstance(statement, exp.Select | exp.SetOperation) or statement.args.get("with_"):
             statement = exp.select("*").from_(exp.Subquery(this=statement), copy=False)
-        steps = [
-            exp.CTE(this=query, alias=exp.TableAlias(this=layout.name(name)))
-            for name, query in (inputs | named).items()
-        ]
-        statement.set("with_", exp.With(expressions=steps) if steps else None)
-        return statement
+        return star.with_steps(statement, (inputs | named).items())
 
     def _input(self, table: Result | pa.Table, attempt: Attempt) -> exp.Query:
-        if isinstance(table, Result) and table.warehouse is self.warehouse:
-            if not (isinstance(table, SqlResult) and table.parameters):
-                return table.as_table(attempt)
+        is_ours = isinstance(table, Result) and table.warehouse is self.warehouse
+        if is_ours and not getattr(table, "parameters", None):
+            return table.as_table(attempt)
         return exp.select("*").from_(layout.table(attempt.session.share(pa.table(table))))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import threading
 import weakref
@@ -107,7 +108,10 @@ class Warehouse:
         if state is None:
             snapshot, state = self._database.snapshot(), self._state
             if state is None or state.snapshot is not snapshot:
-                state = self._state = State(snapshot)
+                is_first, state = state is None, State(snapshot)
+                self._state = state
+                if not is_first:
+                    gc.collect()  # an old state is a cycle that holds a whole engine and its file
         return state
 
     def arrays(self, state: State) -> Arrays | None:

@@ -72,7 +72,8 @@ def _trim(job: Job, store: Store, budget: int) -> Store:
     table = store.table_sql("cells")
     job.connection.execute(
         f"""CREATE OR REPLACE TABLE {table} AS
-            SELECT * {f"EXCLUDE ({unused})" if unused else ""} FROM {table} WHERE cuboid < {count}"""
+            SELECT * {f"EXCLUDE ({unused})" if unused else ""}
+            FROM {table} WHERE cuboid < {count}"""
     )
     return replace(trimmed, bytes=job.stored_bytes())
 

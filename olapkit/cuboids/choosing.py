@@ -69,7 +69,7 @@ class _Chooser:
         )
 
     def _bytes(self, shape: Shape, count: float) -> float:
-        """Estimate a cuboid's bytes. Cells are sorted, so codes cost little where they are dense."""
+        """Estimate a cuboid's bytes. Cells are sorted, so dense codes cost little."""
         space = math.prod(self.lattice.members[level] for level in shape.levels)
         spread = math.log2(self.lattice.rows / count + 1)
         bits = min(math.log2(space + 1), 8 + 2 * math.log2(space / count + 1))
@@ -98,7 +98,8 @@ class _Chooser:
         if (count := lattice.count_cuboids(ancestors, MAX_FULL_CUBOIDS)) > MAX_FULL_CUBOIDS:
             finest = self.lattice.cells(self.lattice.reduce(range(len(self.levels))))
             raise _too_large(
-                f"at least {count:,} cuboids of up to {finest:,.0f} cells, and the limit is {MAX_FULL_CUBOIDS:,} cuboids"
+                f"at least {count:,} cuboids of up to {finest:,.0f} cells, "
+                f"and the limit is {MAX_FULL_CUBOIDS:,} cuboids"
             )
         counted = sorted(
             (self.lattice.cells(each), each) for each in lattice.all_cuboids(ancestors)
@@ -114,7 +115,7 @@ class _Chooser:
         if size > room or total > MAX_FULL_CELLS:
             limits = f"{describe_bytes(room)} and {MAX_FULL_CELLS:,} cells"
             raise _too_large(
-                f"about {total:,.0f} cells in {describe_bytes(size)}, and there is room for {limits}"
+                f"about {total:,.0f} cells in {describe_bytes(size)}, with room for {limits}"
             )
         # Bitmaps are large, so the smallest cuboids get them, up to the fact's own size.
         room = min(room - int(size), max(self.job.fact_bytes(), 2**24))

@@ -59,7 +59,7 @@ def add_members(connection: Connection, design: Design, first_row: int = 0) -> D
             listed, table = ", ".join(names), store.table_sql("members")
             added = connection.execute(
                 f"""INSERT INTO {table} (axis, code, {listed})
-                    SELECT {at}, {axes[at].size - 1} + row_number() OVER (ORDER BY {listed}), {listed}
+                    SELECT {at}, {axes[at].size - 1} + row_number() OVER (ORDER BY {listed}), *
                     FROM (SELECT {listed} FROM _seen
                           EXCEPT SELECT {listed} FROM {table} WHERE axis = {at})"""
             )

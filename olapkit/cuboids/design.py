@@ -28,7 +28,7 @@ class Design:
 
     @classmethod
     def bind(cls, cube: Cube, store: Store) -> Design | None:
-        """Bind a store, unless the schema no longer means by its levels and measures what it did."""
+        """Bind a store, unless the schema has changed what its levels or measures mean."""
         try:
             parts = storable_parts(cube, store.settings.measures)
             counted = {part.key: (part.argument,) for part in parts if part.argument}

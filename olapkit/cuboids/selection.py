@@ -27,6 +27,7 @@ QUERY_COST = 60_000
 
 _MOST_QUERIES = 6000
 _READABLE = 150
+_CELL_BYTES = 16
 _DISTINCT_SHARE = 0.1
 
 
@@ -88,9 +89,17 @@ class Selector:
         self._plain = math.log(lattice.rows * FACT_COST + self._fixed)
 
     def choose(self, budget: float, most: int, most_cells: float = math.inf) -> list[Choice]:
-        """At most `most` cuboids, best first, that fit in `budget` bytes and `most_cells`."""
+        """At most `most` cuboids, best first, that fit in `budget` bytes and `most_cells`.
+
+        Small cuboids can crowd out one large one that is worth them all, so a second run goes by
+        benefit alone, and the better of the two stands (Leskovec and others, 2007).
+        """
+        room = min(budget, most_cells * _CELL_BYTES)
+        runs = (self._greedy(budget, most, most_cells, each) for each in (room / most, room * 10))
+        return max(runs, key=self.gain)
+
+    def _greedy(self, budget: float, most: int, most_cells: float, overhead: float) -> list[Choice]:
         costs = np.full(len(self.queries), self._plain)
-        overhead = min(budget, most_cells * 16) / most
         known: dict[Shape, tuple[Choice, np.ndarray, float]] = {}
         queue: list[tuple[float, Shape]] = []
 
@@ -126,7 +135,8 @@ class Selector:
             budget, most_cells = budget - choice.bytes, most_cells - choice.cells
             costs[answered] = np.minimum(costs[answered], cost)
             # While bytes go spare and places run out, fewer and larger cuboids are worth more.
-            overhead = max(overhead, min(budget, most_cells * 16) / max(most - len(chosen), 1))
+            room = min(budget, most_cells * _CELL_BYTES)
+            overhead = max(overhead, room / max(most - len(chosen), 1))
         return chosen
 
     def gain(self, chosen: list[Choice]) -> float:

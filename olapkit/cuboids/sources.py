@@ -82,7 +82,8 @@ class CuboidTable:
 
     @property
     def name(self) -> str:
-        return f"cuboid {self.store.title(self.cuboid)} of {self.cube.name} ({self.cuboid.cells:,} cells)"
+        title = self.store.title(self.cuboid)
+        return f"cuboid {title} of {self.cube.name} ({self.cuboid.cells:,} cells)"
 
     def why_not(self, scan: Scan) -> str | None:
         if not scan.needs <= self.offers:
@@ -164,9 +165,7 @@ class _CuboidRows:
         form = self.source.form_of(part)
         condition = part.condition if form != "stored" else None
         if form == "derived":
-            return scans.compute(
-                part, *(each and self.value(each) for each in (part.argument, condition))
-            )
+            return scans.compute_from(part, self)
 
         def stored(each: Part) -> exp.Expr:
             value = column(self.store.columns[each.key], "cells")

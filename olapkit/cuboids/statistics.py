@@ -17,6 +17,8 @@ from olapkit.planning import star
 from olapkit.planning.aggregates import is_numeric
 from olapkit.planning.bound import Expression, call
 from olapkit.planning.names import Cube
+from olapkit.planning.plan import Scan
+from olapkit.planning.scans import FactRows
 from olapkit.planning.terms import Part
 from olapkit.schema.expressions import to_sql
 from olapkit.storage.engine import Connection
@@ -38,8 +40,11 @@ def survey(
     """The lattice over `axes`, and the sizes of `parts`, which are no distinct counts."""
     rows = cube.stored(cube.name).rows
     measured = [part for part in parts if _is_exact_number(part)]
+    wide = FactRows(cube, Scan(cube.name, (), ()), wide=True)
     hashes = [call("HASH", *(each.tree() for each in axis)) for axis in axes]
-    amounts = [exp.cast(part.argument.tree(), "double") for part in measured if part.argument]
+    amounts = [
+        exp.cast(wide.argument(part.argument), "double") for part in measured if part.argument
+    ]
     used = (
         *(each for axis in axes for each in axis),
         *(e for p in measured for e in p.expressions),

@@ -108,7 +108,9 @@ class Store:
 
     @classmethod
     def from_plain(cls, plain: Mapping[str, Any]) -> Self:
-        settings = {k: tuple(v) if isinstance(v, list) else v for k, v in plain["settings"].items()}
+        settings: dict[str, Any] = {
+            k: tuple(v) if isinstance(v, list) else v for k, v in plain["settings"].items()
+        }
         typed = {
             "settings": Materialization(**settings),
             "axes": tuple(Axis(name, tuple(fields), size) for name, fields, size in plain["axes"]),

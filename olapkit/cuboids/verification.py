@@ -37,7 +37,8 @@ def _compare(cube: Cube, source: Source, scan: Scan, session: Session) -> tuple[
         test = f"{ours} IS NOT DISTINCT FROM f.v{at}"
         if part.type in ("DOUBLE", "FLOAT"):
             largest = f"(SELECT max(abs(v{at})) FILTER (WHERE isfinite(v{at})) FROM _f)"
-            test += f" OR coalesce(abs(s.v{at} - f.v{at}) <= {TOLERANCE} * greatest({largest}, 1), false)"
+            near = f"abs(s.v{at} - f.v{at}) <= {TOLERANCE} * greatest({largest}, 1)"
+            test += f" OR coalesce({near}, false)"
         equal.append(f"({test})")
     result = session.connection.execute(
         f"""WITH _s AS ({stored}), _f AS ({actual})

@@ -162,7 +162,7 @@ def exact_form(node: exp.Expr, type_of: Callable[[exp.Expr], str]) -> exp.Expr:
     if value is None or isinstance(value, exp.Order):
         return node
     if name == "mode":  # of equally common values, the engine takes the first
-        return fill(template("MODE($0 ORDER BY $0)"), lambda _: value.copy())
+        return fill(template("MODE($0 ORDER BY $0)"), lambda _: node.this.copy())
     for each in value.expressions if isinstance(value, exp.Distinct) else [value]:
         if name in _INTERPOLATED and is_numeric(type_of(each)):
             each.replace(exp.cast(each, "double"))

@@ -267,7 +267,7 @@ def _parent_keys(
 def _with_parents(context: Context, wanted: Sequence[Term]) -> Context:
     """Add the keys by which cells find their parents. They split no cell."""
     keys = context.keys
-    for term in (each for term in wanted for each in terms.walk(term)):
+    for term in (each for outer in wanted for each in terms.walk(outer)):
         if isinstance(term, terms.Whole) and term.table:
             cube = context.question.cube
             finest, parent = navigation.finest_and_parent(cube, term.table, context.levels)

@@ -20,21 +20,20 @@ def bind_filter(cube: Cube, request: Request) -> tuple[Condition, ...]:
     found = [_select(cube, selection) for selection in request.selections]
     for text in request.where:
         today = request.as_of or datetime.now(UTC).date()
-        found += cube.model.remember(
-            ("where", cube.name, text, today),
-            lambda: list(_where(cube, text, today)),  # noqa: B023 (called at once)
-        )
+        found += cube.model.remember(("where", cube.name, text, today), _where, cube, text, today)
     return tuple(found)
 
 
-def _where(cube: Cube, text: str, today: date) -> Iterator[Expression]:
+def _where(cube: Cube, text: str, today: date) -> list[Expression]:
+    found = []
     for tree in _conjuncts(expressions.parse(text)):
         if tree.find(exp.AggFunc):
             cause = f"'{text}' aggregates, but 'where' tests single facts."
             raise OlapError("not-a-level", cause, "put a condition on measures in 'having'.")
         condition = cube.expression(tree, as_of=today)
         require_boolean(cube.type_of(condition), text)
-        yield condition
+        found.append(condition)
+    return found
 
 
 def require_boolean(sql_type: str, text: str) -> None:

@@ -53,14 +53,14 @@ class Model:
     def cube(self, name: str | None) -> Cube:
         return self.cubes.get(name or "") or self.cubes[self.schema.fact(name).name]
 
-    def remember(self, key: Any, compute: Callable[[], T]) -> T:
+    def remember(self, key: Any, compute: Callable[..., T], *arguments: Any) -> T:
         """The result of `compute`, worked out once for each `key`."""
         try:
             found: T = self._remembered[key]
         except KeyError:
             if len(self._remembered) >= _MOST_REMEMBERED:
                 self._remembered = {}
-            found = self._remembered[key] = compute()
+            found = self._remembered[key] = compute(*arguments)
         return found
 
     def type_of(self, select: str) -> str:
@@ -197,7 +197,7 @@ class Cube:
         if level.declared and level.table in self.roles:
             dimension = self.dimension(level.table)
             if dimension.calendar and dimension.is_generated and level.declared in _COARSER:
-                names = _COARSER[level.declared] or dimension.levels
+                names = list(_COARSER[level.declared] or dimension.levels)
                 if dimension.calendar.pattern and level.declared == "month":
                     names = [name for name in names if not name.startswith("fiscal")]
                 levels += [self.declared(level.table, name) for name in names]
@@ -214,14 +214,14 @@ class Cube:
         definition = self.definition(table)
         level = definition.levels[name]
         sql = level_sql(definition, self.stored(table), level, table)
-        label, key, sort = (tree and field_value(tree, table) for tree in sql)
+        label = field_value(sql.label, table)
+        key, sort = (field_value(tree, table) if tree else None for tree in (sql.key, sql.sort))
         key_name = None
         if sql.key is not None:
             plain = isinstance(sql.key, exp.Column) and not find(definition.levels, sql.key.name)
             key_name = f"{table}.{sql.key.name if plain else name + '_key'}"
         ancestors = tuple(self.declared(table, each) for each in definition.ancestors(name))
         shown = len(definition.path(name)) - 1
-        assert isinstance(label, Expression)
         return BoundLevel(
             f"{table}.{name}", table, label, key, key_name, sort, name, ancestors, shown
         )

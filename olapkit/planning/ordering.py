@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from itertools import pairwise
 
 from sqlglot import exp
 
@@ -62,7 +63,7 @@ class _Order:
         # Levels that have no subtotal between them sort as one.
         depths = sorted({rows - self._rolled_up(each.grouping) for each in plan.layers} | {0})
         found = []
-        for first, stop in zip(depths, depths[1:], strict=False):
+        for first, stop in pairwise(depths):
             found += [_ordered(self._is_total(first)), *self._among(range(first, stop))]
         return found
 
@@ -104,7 +105,7 @@ class _Order:
         return self._with_sets(found, levels) if totals else found
 
     def _with_sets(self, found: list[exp.Ordered], levels: range) -> list[exp.Ordered]:
-        """Under explicit grouping sets, a level's total follows its members, the unknown included."""
+        """Under explicit grouping sets, a level's total follows even its unknown member."""
         for level in levels:
             first = column(f"k{self.plan.positions[level][0]}", RESULT)
             found.insert(

@@ -11,7 +11,7 @@ from olapkit.planning import periods, star
 from olapkit.planning.bound import Condition, Cut, Expression, hole, literal, same
 from olapkit.planning.names import Cube, field_value
 from olapkit.planning.plan import Scan, Window
-from olapkit.planning.scans import FactRows, Rows, compute, merge, scan_sql
+from olapkit.planning.scans import FactRows, Rows, compute_from, merge, scan_sql
 from olapkit.planning.star import named
 from olapkit.planning.terms import MERGEABLE, Part
 from olapkit.planning.timeline import Timeline
@@ -194,9 +194,7 @@ class _SummedRows:
 
     def aggregate(self, part: Part) -> exp.Expr:
         if part.kind == "distinct":
-            return compute(
-                part, *(each and self.value(each) for each in (part.argument, part.condition))
-            )
+            return compute_from(part, self)
         return merge(part, lambda each: column(f"v{self._parts.index(each)}", "cells"))
 
 

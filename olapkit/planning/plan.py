@@ -174,7 +174,7 @@ class Layer(NamedTuple):
 
 
 class Output(NamedTuple):
-    """A measure's column. One that is `narrow` is an integer, which leaves as 64 bits if it fits."""
+    """A measure's column. A `narrow` one is an integer, which leaves as 64 bits if it fits."""
 
     name: str
     type: str

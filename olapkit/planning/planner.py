@@ -123,7 +123,7 @@ class _Planner:
 
     def _check(self) -> None:
         request = self.request
-        names = [each.name for each in (*self.levels, *request.measures)]
+        names = [each.name for each in self.levels] + [each.name for each in request.measures]
         if len(set(map(str.lower, names))) < len(names):
             twice = next(n for n in names if sum(n.lower() == m.lower() for m in names) > 1)
             cause = f"Two columns of the result would be called '{twice}'."
@@ -280,7 +280,7 @@ class _Planner:
         for measure, (_, term) in zip(self.request.measures, self.terms, strict=False):
             kind = terms.type_of(term)
             pattern = cube.model.remember(
-                ("format", cube.name, measure.sql), lambda: _format(cube, measure.sql)
+                ("format", cube.name, measure.sql), _format, cube, measure.sql
             )
             outputs.append(Output(measure.name, kind, kind == "HUGEINT" and not weighted, pattern))
         return tuple(outputs)

@@ -10,7 +10,7 @@ from olapkit.layout import tables as layout
 from olapkit.layout.tables import column
 from olapkit.planning import ordering, star
 from olapkit.planning.aggregates import template
-from olapkit.planning.bound import all_of, fill, is_known, same, when
+from olapkit.planning.bound import fill, is_known, same, when
 from olapkit.planning.names import Model
 from olapkit.planning.plan import (
     Cells,
@@ -181,7 +181,7 @@ class _Renderer:
             for at, own in enumerate(layer.keys)
         ]
         for at in range(values):
-            # Narrowing comes before the sort, so that a total too large fails before any row is out.
+            # This comes before the sort, so that a total too large fails before any row is out.
             narrow = not wide and at < len(plan.measures) and plan.measures[at].narrow
             value = column(f"v{at}")
             columns.append(
@@ -193,13 +193,11 @@ class _Renderer:
             )
         if plan.has_other:
             columns.append(named(exp.convert(layer.is_other), "_other"))
-        tests = [] if layer.shown is None else [column(f"v{layer.shown}", name)]
+        tests: list[exp.Expr] = [] if layer.shown is None else [column(f"v{layer.shown}", name)]
         row_keys = layer.keys[: sum(len(level.columns) for level in plan.rows)]
         shared = [
             (at, column(f"k{own}", name)) for at, own in enumerate(row_keys) if own is not None
         ]
         if layer.winners and shared:
             tests.append(is_among(self.name(layer.winners), shared))
-        return star.restrict(
-            star.select(columns, layout.table(name)), [all_of(tests)] if tests else []
-        )
+        return star.restrict(star.select(columns, layout.table(name)), tests)

@@ -31,7 +31,8 @@ _OF_FACTS = {
 # (Chan, Golub and LeVeque, 1979), so no two large sums are ever subtracted.
 _OF_CELLS = _OF_FACTS | {
     "count": "CAST(SUM($0) AS BIGINT)",
-    "m2": "SUM($0 + $1 * POWER($2 / NULLIF($1, 0) - SUM($2) OVER () / NULLIF(SUM($1) OVER (), 0), 2))",
+    "m2": """SUM($0 + $1 * POWER(
+        $2 / NULLIF($1, 0) - SUM($2) OVER () / NULLIF(SUM($1) OVER (), 0), 2))""",
 }
 
 
@@ -59,6 +60,12 @@ def compute(part: Part, value: exp.Expr | None, condition: exp.Expr | None) -> e
             else fill(template(_OF_FACTS[part.kind]), lambda _: value.copy())
         )
     return filtered(whole, condition) if condition else whole
+
+
+def compute_from(part: Part, rows: Rows) -> exp.Expr:
+    """A part that repeats cannot change, over rows that hold its argument as a level."""
+    value, condition = (rows.value(e) if e else None for e in (part.argument, part.condition))
+    return compute(part, value, condition)
 
 
 def merge(part: Part, stored: Callable[[Part], exp.Expr]) -> exp.Expr:
@@ -91,8 +98,8 @@ class FactRows:
         return self._moved[expression].copy() if expression in self._moved else expression.tree()
 
     def aggregate(self, part: Part) -> exp.Expr:
-        value = part.argument and self.argument(part.argument)
-        condition = part.condition and part.condition.tree()
+        value = self.argument(part.argument) if part.argument else None
+        condition = part.condition.tree() if part.condition else None
         if part.weighted and self._weights and value is not None:
             value = value if part.kind == "sum" else when(is_known(value), exp.convert(1))
             for weight in self._weights:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from datetime import date
+from typing import TypeVar
 
 from sqlglot import exp
 
@@ -15,6 +16,7 @@ from olapkit.planning.names import Cube
 from olapkit.schema.expressions import operand
 
 WEIGHT = "_weight"
+Q = TypeVar("Q", bound=exp.Query)
 
 
 def select(columns: Iterable[exp.Expr], source: exp.Expr) -> exp.Select:
@@ -53,8 +55,8 @@ def group(query: exp.Select, width: int) -> exp.Select:
 
 
 def with_steps(
-    query: exp.Select, steps: Iterable[tuple[str, exp.Query]], *, materialized: bool | None = None
-) -> exp.Select:
+    query: Q, steps: Iterable[tuple[str, exp.Query]], *, materialized: bool | None = None
+) -> Q:
     """Give a query named steps to read from."""
     listed = [
         exp.CTE(this=step, alias=exp.TableAlias(this=layout.name(name)), materialized=materialized)

@@ -44,7 +44,7 @@ class Stepper:
         self.frame, self.timeline, self.cube = frame, frame.timeline, cube
         self.notes: list[str] = []
         self.level: str | None = None
-        self.repeats = False
+        self.repeats = self._moved = False
         for coarse, fine in pairwise(frame.grouped):
             self._require_nesting(fine, coarse)
         self.levels = self._levels()
@@ -89,8 +89,6 @@ class Stepper:
         self._moved = True
         return [(values, moved) for values, days in cells if (moved := move(days))]
 
-    _moved = False
-
     def _move(self, step: Step, cells: list[tuple[Any, Days]]) -> Callable[[Days], Days]:
         name = step.name
         if name in ("closing", "opening"):
@@ -106,10 +104,10 @@ class Stepper:
         if name in ("running", "cumulative"):
             allowed = self.frame.kept if name == "running" else self.timeline.all
             return lambda days: allowed & between(0, days.bit_length())
-        if not (self.level or self.frame.grouped or self.frame.is_filtered):
-            if name == "previous" or step.unit is None:
-                cause = f"'{name}' needs periods, but the query has no level or filter on time."
-                raise refusal(cause, f"group or slice by a level of '{self.timeline.role}'.")
+        has_periods = self.level or self.frame.grouped or self.frame.is_filtered
+        if not has_periods and (name == "previous" or step.unit is None):
+            cause = f"'{name}' needs periods, but the query has no level or filter on time."
+            raise refusal(cause, f"group or slice by a level of '{self.timeline.role}'.")
         if name == "rolling":
             return lambda days: self._rolling(step, days)
         self._note_unfinished(cells)
@@ -177,7 +175,7 @@ class Stepper:
         return lambda days: days & facts and days & cut.days(cut.at(edge(days & facts)))
 
     def _whole(self, step: Step) -> Callable[[Days], Days]:
-        """Widen days to their parent period, `step.unit`: under the filter, where they are in it."""
+        """Widen days to their parent period, `step.unit`, under the filter if they are in it."""
         kept = self.frame.kept
 
         def widen(days: Days) -> Days:

@@ -120,10 +120,12 @@ class Timeline:
                 days &= sum(members.get(member, 0) for member in condition.members)
             else:
                 days &= self.cube.model.remember(
-                    ("kept", self, condition),
-                    lambda: periods.from_flags(self.column(condition.sql)),  # noqa: B023
+                    ("kept", self, condition), self._meeting, condition
                 )
         return days
+
+    def _meeting(self, condition: Expression) -> Days:
+        return periods.from_flags(self.column(condition.sql))
 
     def keeps_unknown(self, conditions: Sequence[Condition]) -> bool:
         """Whether a fact without a date meets all `conditions`."""

@@ -54,8 +54,7 @@ def windows_of(context: Context, cube: Cube) -> tuple[tuple[Window, ...], tuple[
         in_time, conditions = _split(cube, role, conditions, strict=outside)
         frame = _frame(context.question, cube, role, in_time)
         window, notes = cube.model.remember(
-            ("window", cube.name, frame, context.keys, context.steps),
-            lambda: _window(context, cube, frame),  # noqa: B023 (called at once)
+            ("window", cube.name, frame, context.keys, context.steps), _window, context, cube, frame
         )
         context.question.notes.update(dict.fromkeys(notes))
         windows.append(window)

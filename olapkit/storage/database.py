@@ -59,6 +59,11 @@ class Snapshot:
             self._lent[connection] = threading.get_ident()
         return connection
 
+    def close(self) -> None:
+        with self._lending:
+            for connection in (*self._lent, self._engine):
+                connection.close()
+
     def interrupt(self, thread: int) -> None:
         """Stop whatever runs on the connections that `thread` has taken."""
         with self._lending:
@@ -105,8 +110,10 @@ class Database:
             return self._snapshot
 
     def close(self) -> None:
-        """Let go of the file, once no stream reads from it any more."""
-        self._snapshot = None
+        """Let go of the file, which ends any stream that still reads from it."""
+        snapshot, self._snapshot = self._snapshot, None
+        if snapshot:
+            snapshot.close()
 
     def _version(self) -> Version:
         try:
@@ -214,7 +221,7 @@ class Database:
         if self._version() != expected:
             cause = "Another program changed this file during the load, which was not saved."
             raise OlapError("in-use", cause, "run it again.", self.place)
-        self.close()
+        self._snapshot = None
         path.replace(self.path)
         _remove(_log_of(self.path))
 

@@ -204,7 +204,8 @@ def test_totals_and_products_never_wrap_around(make, tmp_path, strategy):
     big, price = 2**63 - 1, Decimal("9999999999999.99")
     make(
         f"""facts: {{t: {{source: t.csv, levels: [k], materialize: {strategy},
-            measures: {{total: sum(n), product: sum(price * price), square: sum(small * small)}}}}}}""",
+            measures: {{total: sum(n), product: sum(price * price),
+                square: sum(small * small)}}}}}}""",
         t=f"k,n,price,small;a,{big},{price},4000000000;a,{big},0.01,1;b,1,0.10,1",
     )
     cube = olapkit.open(tmp_path / "w.duckdb", array_memory="10MB").cube()

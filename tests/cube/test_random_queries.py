@@ -18,8 +18,18 @@ OWN_MEASURES = [name for name in reference.MEASURES if reference.fact_of(name) =
 STEPS = ["ytd({})", "previous({})", "previous({}, year)", "rolling({}, 3)", "running({})"]
 STEPS += ["cumulative({})", "closing({})", "opening({})"]
 DAYS = st.sampled_from(
-    [date(2019, 2, 1), date(2020, 1, 1), date(2020, 2, 10), date(2020, 2, 29), date(2020, 3, 30)]
-    + [date(2020, 12, 31), date(2021, 1, 1), date(2021, 2, 28), date(2021, 3, 9), date(2022, 3, 31)]
+    [
+        date(2019, 2, 1),
+        date(2020, 1, 1),
+        date(2020, 2, 10),
+        date(2020, 2, 29),
+        date(2020, 3, 30),
+        date(2020, 12, 31),
+        date(2021, 1, 1),
+        date(2021, 2, 28),
+        date(2021, 3, 9),
+        date(2022, 3, 31),
+    ]
 )
 
 

@@ -106,7 +106,7 @@ class Slice:
     def keys(
         self, found: Array, count: int, wanted: Sequence[Sequence[int]] | None = None
     ) -> list[pa.Array]:
-        """The labels of the first `count` groups in `found`: all, or the `wanted` of each grouping."""
+        """The labels of the first `count` groups in `found`: all, or each grouping's `wanted`."""
         keys, stride, rows = [], self.size, np.empty(count, np.uint32)
         for at, groups in enumerate(self.groupings):
             stride //= groups.size or 1

@@ -91,7 +91,7 @@ class Shortcut:
         """The answer, the levels that it used, and whether it counted distinct values."""
         if request.pivot or not request.measures or request[_OTHER_OPTIONS] != _NONE_GIVEN:
             raise NeedsSql
-        able, parts, used = -1, {}, []
+        able, used, parts = -1, [], dict[str, None]()
         for each in request.measures:
             measure = self._measures.get(each) or self._measure(each)
             able &= measure.sources
@@ -106,7 +106,8 @@ class Shortcut:
         if not able:
             raise NeedsSql
         source = self._cuboids[(able & -able).bit_length() - 1]
-        axes, names, groupings, wanted, filters = source.cuboid.axes, {}, [], [], []
+        names: dict[str, int] = {}
+        axes, groupings, wanted, filters = source.cuboid.axes, [], [], []
         for level in used[: len(request.by)]:
             groupings.append(level.path.groups(axes))
             wanted.append([names.setdefault(n, at) for n, at in level.headings if n not in names])
@@ -166,8 +167,10 @@ class Shortcut:
             raise NeedsSql
         level: BoundLevel = self.cube.level(name)
         path = tuple(column for each in level.path for column in each.columns)
-        columns = (_Columns(self._members, self._cuboids, each) for each in (path, (level.label,)))
-        self._levels[name] = _Level(level.name, *columns, tuple(headings(level.path)))
+        whole, label = (
+            _Columns(self._members, self._cuboids, each) for each in (path, (level.label,))
+        )
+        self._levels[name] = _Level(level.name, whole, label, tuple(headings(level.path)))
         return self._levels[name]
 
 
