@@ -24,7 +24,7 @@ FORMATS = {
     "leverage": ".4f",
     "conviction": ",.2f",
     "kulczynski": ".2f",
-    "p_adjusted": ".2g",
+    "p_adjusted": ".1e",
 }
 _FIX = "raise min_support or min_confidence, or set max_size or max_consequent."
 

@@ -94,7 +94,10 @@ def test_periods_keep_the_calendar_s_order_and_gaps(galaxy):
 def test_too_many_patterns_are_refused(cube_from):
     q = cube_from(columns([(1, at, at) for at in range(60)]))
     with pytest.raises(OlapError, match="too-many-patterns"):
-        mining.sequences(q, **NAMES, max_patterns=10_000)
+        mining.sequences(q, **NAMES)
+    assert len(mining.sequences(q, **NAMES, max_size=3, max_patterns=36_050)) == 60 + 1770 + 34_220
+    with pytest.raises(OlapError, match="too-many-patterns"):
+        mining.sequences(q, **NAMES, max_size=3, max_patterns=36_049)
 
 
 @pytest.mark.parametrize(("symbols", "window"), [(3, 1), (4, 5), (7, 3)])
