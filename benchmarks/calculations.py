@@ -23,7 +23,8 @@ KINDS = {
     "year to date": (
         lambda q, m, level: q.measures(to_date=f"ytd({m})").by(level, "date.month"),
         """SELECT member, month, sum(value) OVER (PARTITION BY member, month[:4] ORDER BY month)
-           FROM (SELECT DISTINCT member FROM cells) CROSS JOIN (SELECT DISTINCT month FROM cells)
+           FROM (SELECT DISTINCT member FROM cells)
+           CROSS JOIN (SELECT DISTINCT month FROM dates WHERE month <= '1998-08')
            LEFT JOIN cells USING (member, month) QUALIFY count(value) OVER (
                PARTITION BY member, month[:4] ORDER BY month) > 0 ORDER BY 1, 2""",
     ),

@@ -41,7 +41,7 @@ def navigate(star: Star, plain, members: dict, kind: str, count: int, seed: int)
     """Print one kind's figures. Returns the seconds that its plain queries take, on average."""
     asked = questions(star, members, kind, random.Random(seed))
     options = {"array_memory": "0"} if kind == "tables" else {}
-    with olapkit.open(star.warehouse, log_usage=False, **options) as warehouse:
+    with olapkit.open(star.warehouse, **options) as warehouse:
         cube = warehouse.cube()
         warming = [
             timed(ask, cube, next(asked))[0]

@@ -34,6 +34,10 @@ ARRAYS_AFTER = 5
 """Arrays cost about a second to start, so only a process that goes on asking gets them."""
 
 
+class _Pinned(threading.local):
+    state: State | None = None
+
+
 class Warehouse:
     """A warehouse. Each query reads its last committed state, and any thread may ask."""
 
@@ -49,7 +53,7 @@ class Warehouse:
         self._array_memory = array_memory or os.environ.get("OLAPKIT_ARRAY_MEMORY")
         self._asked = ARRAYS_AFTER if array_memory else 0
         self._state: State | None = None
-        self._pinned = threading.local()
+        self._pinned = _Pinned()
 
     def __enter__(self) -> Self:
         return self
@@ -95,7 +99,7 @@ class Warehouse:
     @contextmanager
     def snapshot(self) -> Iterator[Self]:
         """Within the block, all of this thread's reads see one state, whatever loads land."""
-        outer = getattr(self._pinned, "state", None)
+        outer = self._pinned.state
         self._pinned.state = self.state()
         try:
             yield self
@@ -104,7 +108,7 @@ class Warehouse:
 
     def state(self) -> State:
         """The state that a query reads now."""
-        state: State | None = getattr(self._pinned, "state", None)
+        state = self._pinned.state
         if state is None:
             snapshot, state = self._database.snapshot(), self._state
             if state is None or state.snapshot is not snapshot:

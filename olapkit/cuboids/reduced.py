@@ -7,18 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
+from olapkit.cuboids.labels import Array, Key, NeedsSql
 from olapkit.kernels import vectors
-
-Array = NDArray[Any]
 
 LARGEST = float(2**62)
 """Exact numbers are held in 64 bits. Anything that might pass this is left to SQL's 128."""
-
-
-class NeedsSql(Exception):
-    """Arrays cannot be sure of giving the engine's answer here."""
 
 
 class Vector(NamedTuple):
@@ -87,21 +81,14 @@ def _layout(sql_type: str) -> tuple[pa.DataType, np.dtype[Any], int, int]:
 class Reduced(NamedTuple):
     """`length` rows of `keys` and `values`, which may already be sorted by the keys."""
 
-    keys: list[pa.Array]
+    keys: list[Key]
     values: list[Vector]
     length: int
     is_sorted: bool = False
 
     def take(self, rows: Array) -> Reduced:
-        indices = as_indices(rows)
-        keys = [each.take(indices) for each in self.keys]
+        keys = [each.take(rows) for each in self.keys]
         return Reduced(keys, [each.take(rows) for each in self.values], len(rows))
-
-
-def as_indices(rows: Array) -> pa.Array:
-    """Row numbers for Arrow's `take`. This spares `pa.array` its look for pandas."""
-    rows = np.ascontiguousarray(rows, np.int64)
-    return pa.Array.from_buffers(pa.int64(), len(rows), [None, pa.py_buffer(rows)])
 
 
 def magnitude(data: Array) -> float:

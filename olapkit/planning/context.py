@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import NamedTuple
 
 from olapkit.planning.bound import BoundLevel, Condition, Expression
 from olapkit.planning.names import Cube
 from olapkit.planning.plan import Winners
-from olapkit.planning.terms import Step, Term
+from olapkit.planning.terms import Step, Term, aggregates
 
 
 class Key(NamedTuple):
@@ -36,7 +37,12 @@ class Question:
     conditions: tuple[Condition, ...]
     terms: tuple[Term, ...]
     notes: dict[str, None] = field(default_factory=dict)
-    memo: dict[Any, Any] = field(default_factory=dict)
+
+    @cached_property
+    def facts(self) -> tuple[Cube, ...]:
+        """The cubes whose facts the measures read."""
+        names = {leaf.fact for term in self.terms for leaf in aggregates(term)}
+        return tuple(self.cube.model.cubes[name] for name in sorted(names)) or (self.cube,)
 
 
 class Rest(NamedTuple):

@@ -9,10 +9,11 @@ from sqlglot import exp
 
 from olapkit.errors import OlapError
 from olapkit.layout.calendars import is_temporal
+from olapkit.layout.tables import column
 from olapkit.planning import periods, terms
 from olapkit.planning.bound import Condition, Cut, Expression, hole, literal
 from olapkit.planning.context import Context, Key, Question
-from olapkit.planning.names import Cube
+from olapkit.planning.names import Cube, field_value
 from olapkit.planning.periods import Days
 from olapkit.planning.plan import Span, Window
 from olapkit.planning.steps import READ_OUTSIDE, Frame, Stepper, refusal
@@ -52,7 +53,9 @@ def windows_of(context: Context, cube: Cube) -> tuple[tuple[Window, ...], tuple[
             raise refusal(f"'{cube.name}' has no calendar '{role}'.", "name one that it has.")
         outside = any(s.name in READ_OUTSIDE and s.role == role for s in context.steps)
         in_time, conditions = _split(cube, role, conditions, strict=outside)
-        frame = _frame(context.question, cube, role, in_time)
+        question = context.question
+        asked = (question.cube.name, cube.name, role, in_time, question.levels, question.facts)
+        frame = cube.model.remember(("frame", *asked), _frame, question, cube, role, in_time)
         window, notes = cube.model.remember(
             ("window", cube.name, frame, context.keys, context.steps), _window, context, cube, frame
         )
@@ -66,7 +69,9 @@ def _split(
 ) -> tuple[tuple[Condition, ...], tuple[Condition, ...]]:
     """The conditions on time alone, and the rest."""
     via = cube.stored(cube.name).require(cube.roles[role].via[0])
-    own = cube.resolve([cube.name, via.name], columns_first=True).label
+    own = cube.model.remember(
+        ("via", cube.name, role), lambda: field_value(column(via.name, cube.name), cube.name)
+    )
     in_time, rest = [], []
     for condition in conditions:
         if condition.needs == own.needs and via.type == "DATE" and not cube.roles[role].level:
@@ -106,11 +111,8 @@ def _frame(question: Question, cube: Cube, role: str, conditions: tuple[Conditio
 
 def facts_of(question: Question, timeline: Timeline) -> Days:
     """The days on which any fact table of the query has rows."""
-    if "facts" not in question.memo:
-        facts = {leaf.fact for term in question.terms for leaf in terms.aggregates(term)}
-        question.memo["facts"] = [question.cube.model.cubes[fact] for fact in sorted(facts)]
     days = 0
-    for cube in question.memo["facts"] or [question.cube]:
+    for cube in question.facts:
         days |= timeline.fact_days(cube) if timeline.role in cube.roles else 0
     return days
 

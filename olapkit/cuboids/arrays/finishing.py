@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from itertools import accumulate
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from olapkit.cuboids.arrays.formulas import evaluate, is_true, is_valid
-from olapkit.cuboids.reduced import Array, NeedsSql, Reduced, Vector, as_indices
+from olapkit.cuboids.arrays.formulas import compiled, is_true, is_valid, operand
+from olapkit.cuboids.labels import Array, Key, NeedsSql, distinct
+from olapkit.cuboids.reduced import Reduced, Vector
 from olapkit.planning.plan import Cells, KeyRef, Node, Plan, Ranked, Ref, Scan, Sort, Value, Winners
 
 Reducer = Callable[[Scan], Reduced]
@@ -35,7 +36,7 @@ def finish(plan: Plan, reduce: Reducer) -> pa.Table:
         rows = rows.take(np.flatnonzero(is_true(rows.values[layer.shown])))
     if not in_order:
         rows = rows.take(_order(rows, plan.order)[: plan.limit])
-    arrays = [rows.keys[at] for _, at in plan.headings]
+    arrays = [rows.keys[at].to_arrow() for _, at in plan.headings]
     arrays += [
         value.to_arrow(each.type) for value, each in zip(rows.values, plan.measures, strict=False)
     ]
@@ -51,9 +52,10 @@ def _node(node: Node, reduce: Reducer) -> Reduced:
         raise NeedsSql
     inputs = [_node(each.node, reduce) for each in node.inputs]
     own = [rows for rows, each in zip(inputs, node.inputs, strict=True) if each.on is None]
-    cells = own[0] if len(own) == 1 else _union(own)
+    cells, aligned = (own[0], [own[0].values]) if len(own) == 1 else _union(own)
+    in_turn = iter(aligned)
     matched = [
-        rows.values if rows is cells else _lookup(cells, each.on, rows)
+        next(in_turn) if each.on is None else _lookup(cells, each.on, rows)
         for rows, each in zip(inputs, node.inputs, strict=True)
     ]
 
@@ -61,67 +63,49 @@ def _node(node: Node, reduce: Reducer) -> Reduced:
         if isinstance(value, Ref):
             return matched[value.input][value.column]
         if isinstance(value, KeyRef):  # plans only ask a key whether it is NULL
-            return Vector(
-                np.zeros(cells.length, np.int64), np.asarray(cells.keys[value.position].is_valid())
-            )
+            return Vector(np.zeros(cells.length, np.int64), cells.keys[value.position].is_known())
         if isinstance(value, Ranked):
             return _rank(vector(value.value), is_true(vector(value.known)))
-        return evaluate(value.template, [vector(each) for each in value.operands], cells.length)
+        formula = compiled(value.template, [operand(at) for at in range(len(value.operands))])
+        return formula([vector(each) for each in value.operands], cells.length)
 
     return cells._replace(values=[vector(each) for each in node.values])
 
 
-def ranks(key: pa.Array, descending: bool = False) -> Array:
-    """Numbers from 1 that sort as a key does, with NULL last."""
-    kind = key.type
-    if (
-        pa.types.is_floating(kind)
-        or pa.types.is_nested(kind)
-        or pa.types.is_dictionary(kind)
-        or pa.types.is_interval(kind)
-    ):
-        raise NeedsSql
-    order = "descending" if descending else "ascending"
-    return np.asarray(pc.rank(key, order, tiebreaker="dense")).view(np.int64)
+def _numbered(
+    columns: Sequence[Sequence[Key]], lengths: Sequence[int]
+) -> tuple[list[Key], list[Array], Array]:
+    """Several inputs' keys stacked, each input's numbers among their combinations, and examples."""
+    keys = [Key.stacked(same) for same in zip(*columns, strict=True)]
+    numbers, examples = distinct(keys, sum(lengths))
+    return keys, np.split(numbers, list(accumulate(lengths[:-1]))), examples
 
 
-def numbered(keys: Sequence[pa.Array], length: int) -> Array:
-    """A number for each row, equal where the keys are, that sorts as they do."""
-    numbers = np.zeros(length, np.int64)
-    for key in keys:
-        own = ranks(key)
-        if numbers.max(initial=0) >= 2**31:
-            numbers = np.unique(numbers, return_inverse=True)[1]
-        numbers = numbers * (own.max(initial=0) + 1) + own
-    return numbers
+def _union(inputs: Sequence[Reduced]) -> tuple[Reduced, list[list[Vector]]]:
+    """The cells that any input has, and each input's values for them."""
+    keys, numbers, examples = _numbered(
+        [each.keys for each in inputs], [each.length for each in inputs]
+    )
+    cells = Reduced([each.take(examples) for each in keys], [], len(examples), True)
+    pairs = zip(inputs, numbers, strict=True)
+    return cells, [_placed(rows.values, places, cells.length) for rows, places in pairs]
 
 
-def _stacked(columns: Sequence[Sequence[pa.Array]]) -> list[pa.Array]:
-    return [pa.concat_arrays(same) for same in zip(*columns, strict=True)]
-
-
-def _union(inputs: Sequence[Reduced]) -> Reduced:
-    keys = _stacked([each.keys for each in inputs])
-    _, first = np.unique(numbered(keys, sum(each.length for each in inputs)), return_index=True)
-    indices = as_indices(first)
-    return Reduced([each.take(indices) for each in keys], [], len(first), True)
-
-
-def _lookup(cells: Reduced, on: tuple[int, ...] | None, rows: Reduced) -> list[Vector]:
+def _lookup(cells: Reduced, on: tuple[int, ...], rows: Reduced) -> list[Vector]:
     """The values of `rows` for each cell, or NULL."""
-    ours = cells.keys if on is None else [cells.keys[at] for at in on]
-    numbers = numbered(_stacked([ours, rows.keys]), cells.length + rows.length)
-    wanted, offered = numbers[: cells.length], numbers[cells.length :]
-    if not rows.length:
-        nothing = np.zeros(cells.length, bool)
-        return [
-            Vector(nothing.astype(each.data.dtype), nothing, each.scale) for each in rows.values
-        ]
-    order = offered.argsort()
-    at = order[np.minimum(offered.searchsorted(wanted, sorter=order), rows.length - 1)]
-    found = offered[at] == wanted
-    taken = (each.take(at) for each in rows.values)
-    return [each._replace(valid=is_valid(each) & found) for each in taken]
+    ours = [cells.keys[at] for at in on]
+    _, (wanted, offered), examples = _numbered([ours, rows.keys], [cells.length, rows.length])
+    return [each.take(wanted) for each in _placed(rows.values, offered, len(examples))]
+
+
+def _placed(values: Sequence[Vector], places: Array, length: int) -> list[Vector]:
+    """Values moved to their places among `length` rows, with NULL in the others."""
+    placed = []
+    for value in values:
+        data, valid = np.zeros(length, value.data.dtype), np.zeros(length, bool)
+        data[places], valid[places] = value.data, is_valid(value)
+        placed.append(Vector(data, valid, value.scale))
+    return placed
 
 
 def _rank(value: Vector, known: Array) -> Vector:
@@ -134,7 +118,8 @@ def _order(rows: Reduced, order: Sequence[Sort]) -> Array:
     columns = []
     for sort in order:
         if sort.is_key:
-            columns.append(ranks(rows.keys[sort.position], sort.descending))
+            key = rows.keys[sort.position]
+            columns += [~key.is_known(), -key.ranks()] if sort.descending else [key.ranks()]
             continue
         value = rows.values[sort.position]
         valid = is_valid(value)
@@ -144,7 +129,7 @@ def _order(rows: Reduced, order: Sequence[Sort]) -> Array:
 
 def _winners(winners: Winners, rows: Reduced) -> Array:
     """The positions of the winners, in the rows' own order."""
-    group = numbered([rows.keys[at] for at in winners.within], rows.length)
+    group, _ = distinct([rows.keys[at] for at in winners.within], rows.length)
     best = _order(rows, winners.order)
     if winners.eligible is not None:
         best = best[is_true(rows.values[winners.eligible])[best]]

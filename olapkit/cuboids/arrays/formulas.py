@@ -5,11 +5,14 @@ from __future__ import annotations
 import operator
 import re
 from collections.abc import Callable, Sequence
+from functools import partial
+from typing import cast
 
 import numpy as np
 from sqlglot import exp
 
-from olapkit.cuboids.reduced import LARGEST, Array, NeedsSql, Vector, magnitude
+from olapkit.cuboids.labels import Array, NeedsSql
+from olapkit.cuboids.reduced import LARGEST, Vector, magnitude
 from olapkit.kernels import vectors
 
 _FIXED_POINT = re.compile(r"(\d{1,9})(?:\.(\d{1,6}))?")
@@ -19,42 +22,54 @@ _COMPARISONS: dict[type[exp.Expr], Callable[[Array, Array], Array]] = {
 }  # fmt: skip
 
 
-def evaluate(tree: exp.Expr, operands: Sequence[Vector], length: int) -> Vector:
-    """The value of a template with `operands` in its holes."""
+Evaluator = Callable[[Sequence[Vector], int], Vector]
+"""Computes a vector of a given length from others."""
 
-    def value(node: exp.Expr) -> Vector:
-        kind = type(node)
-        if kind is exp.Placeholder:
-            return operands[int(node.this)]
-        if (
-            kind is exp.Literal
-            and not node.is_string
-            and (number := _FIXED_POINT.fullmatch(node.this))
-        ):
-            digits = number[2] or ""
-            return Vector(np.full(length, int(number[1] + digits)), None, len(digits))
-        if kind is exp.Div:
-            return _divide(value(_plain(node.this)), value(_plain(node.expression)))
-        if kind is exp.Boolean:
-            return Vector(np.full(length, node.this))
-        if kind is exp.Paren:
-            return value(node.this)
-        if kind in _BINARY or kind in _COMPARISONS:
-            left, right = value(node.this), value(node.expression)
-            return _BINARY[kind](left, right) if kind in _BINARY else _compare(kind, left, right)
-        if kind is exp.Coalesce and len(node.expressions) == 1:
-            return _coalesce(value(node.this), node.expressions[0], value)
-        if kind is exp.Cast and node.args["to"].this == exp.DataType.Type.DOUBLE:
-            return _floats(value(node.this))
-        if kind is exp.Is and isinstance(node.expression, exp.Null) and not node.args.get("negate"):
-            return Vector(~is_valid(value(node.this)))
-        if kind in _UNARY:
-            inner = value(node.this)
-            if (inner.data.dtype == bool) == (kind is exp.Not):
-                return inner._replace(data=_UNARY[kind](inner.data))
+
+def operand(position: int) -> Evaluator:
+    return lambda vectors, _: vectors[position]
+
+
+def compiled(node: exp.Expr, operands: Sequence[Evaluator]) -> Evaluator:
+    """A template, with `operands` in its holes, as a function."""
+    kind = type(node)
+
+    def unary(function: Callable[[Vector], Vector]) -> Evaluator:
+        inner = compiled(node.this, operands)
+        return lambda vectors, length: function(inner(vectors, length))
+
+    def binary(function: Callable[[Vector, Vector], Vector], *trees: exp.Expr) -> Evaluator:
+        left, right = (compiled(each, operands) for each in trees or (node.this, node.expression))
+        return lambda vectors, length: function(left(vectors, length), right(vectors, length))
+
+    if kind is exp.Placeholder:
+        return operands[int(node.this)]
+    if kind is exp.Paren:
+        return compiled(node.this, operands)
+    if kind is exp.Literal and not node.is_string and (number := _FIXED_POINT.fullmatch(node.this)):
+        digits = number[2] or ""
+        return lambda _, length: Vector(np.full(length, int(number[1] + digits)), None, len(digits))
+    if kind is exp.Boolean:
+        return lambda _, length: Vector(np.full(length, node.this))
+    if kind is exp.Div:
+        return binary(_divide, _plain(node.this), _plain(node.expression))
+    if kind in _BINARY or kind in _COMPARISONS:
+        return binary(_BINARY.get(kind) or partial(_compare, kind))
+    if kind is exp.Coalesce and [each.this for each in node.expressions] == ["0"]:
+        return unary(_or_zero)
+    if kind is exp.Cast and node.args["to"].this == exp.DataType.Type.DOUBLE:
+        return unary(_floats)
+    if kind is exp.Is and isinstance(node.expression, exp.Null) and not node.args.get("negate"):
+        return unary(lambda vector: Vector(~is_valid(vector)))
+    if kind in _UNARY:
+        return unary(partial(_apply, kind))
+    raise NeedsSql
+
+
+def _apply(kind: type[exp.Expr], vector: Vector) -> Vector:
+    if (vector.data.dtype == bool) != (kind is exp.Not):
         raise NeedsSql
-
-    return value(tree)
+    return vector._replace(data=_UNARY[kind](vector.data))
 
 
 def is_valid(vector: Vector) -> Array:
@@ -134,7 +149,7 @@ def _divide(left: Vector, right: Vector) -> Vector:
 def _plain(node: exp.Expr) -> exp.Expr:
     """An operand of a division, less the cast to a float and the guard against 0, which it does."""
     if type(node) is exp.Cast and node.args["to"].this == exp.DataType.Type.DOUBLE:
-        return node.this  # type: ignore[no-any-return]
+        return cast(exp.Expr, node.this)
     is_guard = type(node) is exp.Nullif and node.arg_key == "expression"
     return node.this if is_guard and node.expression.this == "0" else node
 
@@ -144,12 +159,9 @@ def _compare(kind: type[exp.Expr], left: Vector, right: Vector) -> Vector:
     return Vector(_COMPARISONS[kind](left.data, right.data), _both(left.valid, right.valid))
 
 
-def _coalesce(first: Vector, other: exp.Expr, value: Callable[[exp.Expr], Vector]) -> Vector:
-    if first.valid is None and isinstance(other, exp.Literal) and other.this == "0":
-        return first
-    first, second = _alike(first, value(other))
-    valid = None if second.valid is None else is_valid(first) | second.valid
-    return Vector(np.where(is_valid(first), first.data, second.data), valid, first.scale)
+def _or_zero(vector: Vector) -> Vector:
+    data, valid, scale = vector
+    return vector if valid is None else Vector(np.where(valid, data, 0), None, scale)
 
 
 def _or(left: Vector, right: Vector) -> Vector:

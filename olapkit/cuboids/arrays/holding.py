@@ -16,7 +16,8 @@ from olapkit.cuboids import coding
 from olapkit.cuboids.arrays import molap
 from olapkit.cuboids.arrays.molap import Cells, Column
 from olapkit.cuboids.design import Design
-from olapkit.cuboids.reduced import LARGEST, Array, NeedsSql, Vector, as_indices, magnitude
+from olapkit.cuboids.labels import Array, NeedsSql, as_indices
+from olapkit.cuboids.reduced import LARGEST, Vector, magnitude
 from olapkit.cuboids.store import Cuboid, Store
 from olapkit.kernels import slicing
 from olapkit.kernels.native import cores

@@ -12,10 +12,8 @@ import pyarrow as pa
 from sqlglot import exp
 
 from olapkit.cuboids import coding
-from olapkit.cuboids.arrays.finishing import numbered
-from olapkit.cuboids.reduced import Array, NeedsSql, as_indices
+from olapkit.cuboids.labels import Array, Key, Labels, NeedsSql, as_indices, distinct
 from olapkit.cuboids.store import Store
-from olapkit.kernels import vectors
 from olapkit.layout.tables import column
 from olapkit.planning.bound import Condition, Cut, Expression
 from olapkit.planning.names import Model
@@ -24,47 +22,16 @@ from olapkit.storage.database import Snapshot
 
 # Python's equality is SQL's for these. The engine is asked about any other.
 _PLAIN = {"string": str, "int64": int, "int32": int, "date32[day]": date, "bool": bool}
-_TEXT = pa.string()
-
-
-class Labels:
-    """One column of some groups. Picking rows by hand spares Arrow's `take` most of its time."""
-
-    def __init__(self, values: pa.Array) -> None:
-        self.values, self.type, self._longest = values, values.type, 0
-        self._ends = self._data = None
-        if values.null_count or values.offset or not len(values):
-            return
-        buffers = values.buffers()
-        if self.type == _TEXT:
-            self._ends = np.frombuffer(buffers[1], np.int32, len(values) + 1)
-            self._data = np.frombuffer(buffers[2] or b"", np.uint8)
-            self._longest = int(np.diff(self._ends).max())
-        elif self.type == pa.int64():
-            self._data = np.asarray(values)
-
-    def pick(self, rows: Array) -> pa.Array:
-        count = len(rows)
-        if self._data is None or count * self._longest > 2**26:
-            return self.values.take(as_indices(rows))
-        if self._ends is None:
-            return pa.Array.from_buffers(self.type, count, [None, pa.py_buffer(self._data[rows])])
-        ends, text = np.empty(count + 1, np.int32), np.empty(count * self._longest, np.uint8)
-        vectors.pick_texts(self._ends, self._data, rows, ends, text)
-        return pa.Array.from_buffers(_TEXT, count, [None, pa.py_buffer(ends), pa.py_buffer(text)])
 
 
 class Groups:
     """An axis's members grouped by some columns: each member's group, numbered in sorted order."""
 
     def __init__(self, axis: int, columns: Sequence[pa.Array]) -> None:
-        _, first, numbers = np.unique(numbered(columns, len(columns[0])), True, True)
-        self.axis, self.numbers, self.size = axis, numbers.astype(np.int32), len(first)
-        self.labels = [Labels(each.take(as_indices(first))) for each in columns]
-
-    @cached_property
-    def _kinds(self) -> tuple[type | None, ...]:
-        return tuple(_PLAIN.get(str(each.type)) for each in self.labels)
+        numbers, examples = distinct([Key.of(each) for each in columns], len(columns[0]))
+        self.axis, self.numbers, self.size = axis, numbers.astype(np.int32), len(examples)
+        self.labels = [Labels(each.take(as_indices(examples))) for each in columns]
+        self._kinds = tuple(_PLAIN.get(str(each.type)) for each in columns)
 
     @cached_property
     def _index(self) -> dict[tuple[Any, ...], int]:

@@ -9,10 +9,10 @@ from itertools import groupby, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
 from olapkit.cuboids.arrays.members import Filter, Groups, Members
-from olapkit.cuboids.reduced import Array, NeedsSql, Reduced, Vector, magnitude
+from olapkit.cuboids.labels import Array, Key, NeedsSql
+from olapkit.cuboids.reduced import Reduced, Vector, magnitude
 from olapkit.kernels import slicing
 from olapkit.planning.plan import Scan
 
@@ -103,22 +103,18 @@ class Slice:
             count = slicing.expand(listed, groups, count, self._shares(axis, size))
         return listed, groups, slicing.drop_empty(listed, groups, count, cells.facts.values)
 
-    def keys(
-        self, found: Array, count: int, wanted: Sequence[Sequence[int]] | None = None
-    ) -> list[pa.Array]:
-        """The labels of the first `count` groups in `found`: all, or each grouping's `wanted`."""
-        keys, stride, rows = [], self.size, np.empty(count, np.uint32)
-        for at, groups in enumerate(self.groupings):
+    def keys(self, found: Array, count: int) -> list[Key]:
+        """The keys of the first `count` groups in `found`."""
+        keys, stride = [], self.size
+        for groups in self.groupings:
             stride //= groups.size or 1
-            slicing.digits(found, stride, groups.size, rows)
-            for own in range(len(groups.labels)) if wanted is None else wanted[at]:
-                keys.append(groups.labels[own].pick(rows))
+            slicing.digits(found, stride, groups.size, rows := np.empty(count, np.uint32))
+            for labels in groups.labels:
+                keys.append(Key(rows, labels))
         return keys
 
 
-def reduce(
-    cells: Cells, cut: Slice, parts: Sequence[str], wanted: Sequence[Sequence[int]] | None = None
-) -> Reduced:
+def reduce(cells: Cells, cut: Slice, parts: Sequence[str]) -> Reduced:
     """Merge the cells of a cuboid that a slice keeps into its groups."""
     listed, groups, count = cut.select(cells, 0, cells.length)
     found, size = groups, 1
@@ -127,12 +123,14 @@ def reduce(
         size = slicing.renumber(groups, count, np.zeros((2, cut.size // 64 + 1), np.int64), found)
     values = []
     for key in parts:
-        column = cells.columns[key]
+        column = cells.columns.get(key)
+        if column is None:
+            raise NeedsSql
         # Only a query without levels can have a row without facts.
         valid = column.valid or (None if count else cells.facts)
         counts = None if valid is None else valid.merged(listed, groups, count, size)
         values.append(column.vector(column.merged(listed, groups, count, size), counts))
-    return Reduced(cut.keys(found, size, wanted), values, size, True)
+    return Reduced(cut.keys(found, size), values, size, True)
 
 
 def reduce_in_chunks(

@@ -18,7 +18,8 @@ from olapkit.cuboids.arrays.members import Members
 from olapkit.cuboids.arrays.molap import Cells, Slice
 from olapkit.cuboids.arrays.shortcut import Shortcut
 from olapkit.cuboids.design import Design
-from olapkit.cuboids.reduced import NeedsSql, Reduced
+from olapkit.cuboids.labels import NeedsSql
+from olapkit.cuboids.reduced import Reduced
 from olapkit.cuboids.router import Router
 from olapkit.cuboids.sources import Answered, CuboidTable, Facts, Session, Source
 from olapkit.cuboids.usage import UsageLog
@@ -122,7 +123,7 @@ class Arrays:
         if slow and not scan.windows:
             with suppress(NeedsSql, duckdb.DataError):
                 found = self._reduce(scan, source)
-                columns = {f"k{at}": key for at, key in enumerate(found.keys)}
+                columns = {f"k{at}": key.to_arrow() for at, key in enumerate(found.keys)}
                 for at, (value, part) in enumerate(zip(found.values, scan.parts, strict=True)):
                     columns[f"v{at}"] = value.to_arrow(part.type)
                 return Answered(scan, pa.table(columns), session)
@@ -161,10 +162,7 @@ class Arrays:
 
     def _from_cuboid(self, scan: Scan, source: CuboidTable) -> Reduced:
         cut = Slice.of(scan, self._members_of(scan.fact), source.cuboid.axes)
-        cells, parts = self._hold(source), [part.key for part in scan.parts]
-        if not cells.columns.keys() >= set(parts):
-            raise NeedsSql
-        return molap.reduce(cells, cut, parts)
+        return molap.reduce(self._hold(source), cut, [part.key for part in scan.parts])
 
     def _hold(self, source: CuboidTable) -> Cells:
         return self.memory.get((source.store.fact, source.number), self._read, source)

@@ -6,15 +6,17 @@ alone, and each level is routed once; a request then only puts those pieces toge
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterable, Sequence
+from functools import reduce
 from typing import NamedTuple
 
 import pyarrow as pa
 
 from olapkit.cuboids.arrays import molap
-from olapkit.cuboids.arrays.formulas import evaluate
+from olapkit.cuboids.arrays.formulas import Evaluator, compiled, operand
 from olapkit.cuboids.arrays.members import Groups, Members
-from olapkit.cuboids.reduced import NeedsSql, Vector
+from olapkit.cuboids.labels import NeedsSql
 from olapkit.cuboids.sources import CuboidTable
 from olapkit.planning.bound import BoundLevel, Expression
 from olapkit.planning.measures import bind_measure, declared_measure
@@ -38,6 +40,14 @@ class _Measure(NamedTuple):
     sources: int
 
 
+class _Finish(NamedTuple):
+    """A request's measures, each with its name and type, as functions of all their `parts`."""
+
+    measures: list[tuple[str, Evaluator, str]]
+    parts: list[str]
+    sources: int
+
+
 class _Columns:
     """Columns to group or filter by, with a bit in `sources` for each cuboid that has them."""
 
@@ -45,19 +55,16 @@ class _Columns:
         self, members: Members, cuboids: Sequence[CuboidTable], columns: tuple[Expression, ...]
     ) -> None:
         needs = frozenset().union(*(each.needs for each in columns))
-        axes = (at for at, axis in enumerate(members.store.axes) if needs.issubset(axis.fields))
-        self._members, self._columns = members, columns
-        self._groups: dict[int, Groups | None] = dict.fromkeys(axes)
-        self.sources = _bits(not self._groups.keys().isdisjoint(c.cuboid.axes) for c in cuboids)
+        held = {at for each in cuboids for at in each.cuboid.axes}
+        axes = {at for at in held if needs.issubset(members.store.axes[at].fields)}
+        self.sources = _bits(not axes.isdisjoint(each.cuboid.axes) for each in cuboids)
+        self._groups = {at: members.groups(at, columns) for at in axes}
 
     def groups(self, axes: Sequence[int]) -> Groups:
         for axis in axes:
             if axis in self._groups:
                 break
-        groups = self._groups[axis]
-        if groups is None:
-            groups = self._groups[axis] = self._members.groups(axis, self._columns)
-        return groups
+        return self._groups[axis]
 
 
 class _Level(NamedTuple):
@@ -84,54 +91,69 @@ class Shortcut:
         hold: Callable[[CuboidTable], molap.Cells],
     ) -> None:
         self.cube, self._members, self._cuboids, self._hold = cube, members, cuboids, hold
-        self._measures: dict[Named, _Measure] = {}
+        self._finishes: dict[tuple[Named, ...], _Finish] = {}
         self._levels: dict[str | Named, _Level] = {}
 
     def answer(self, request: Request) -> tuple[pa.Table, list[str], bool]:
         """The answer, the levels that it used, and whether it counted distinct values."""
         if request.pivot or not request.measures or request[_OTHER_OPTIONS] != _NONE_GIVEN:
             raise NeedsSql
-        able, used, parts = -1, [], dict[str, None]()
-        for each in request.measures:
-            measure = self._measures.get(each) or self._measure(each)
-            able &= measure.sources
-            for part in measure.parts:
-                parts[part] = None
+        measures, parts, able = self._finishes.get(request.measures) or self._finish(
+            request.measures
+        )
+        used = []
         for name in request.by:
-            used.append(self._levels.get(name) or self._level(name))
-            able &= used[-1].path.sources
+            used.append(level := self._levels.get(name) or self._level(name))
+            able &= level.path.sources
         for name, _ in request.selections:
-            used.append(self._levels.get(name) or self._level(name))
-            able &= used[-1].label.sources
+            used.append(level := self._levels.get(name) or self._level(name))
+            able &= level.label.sources
         if not able:
             raise NeedsSql
         source = self._cuboids[(able & -able).bit_length() - 1]
-        names: dict[str, int] = {}
-        axes, groupings, wanted, filters = source.cuboid.axes, [], [], []
+        axes, groupings, filters, headings, width = source.cuboid.axes, [], [], dict[str, int](), 0
         for level in used[: len(request.by)]:
-            groupings.append(level.path.groups(axes))
-            wanted.append([names.setdefault(n, at) for n, at in level.headings if n not in names])
+            groupings.append(groups := level.path.groups(axes))
+            for heading, at in level.headings:
+                headings.setdefault(heading, width + at)
+            width += len(groups.labels)
         for level, (_, members) in zip(used[len(request.by) :], request.selections, strict=True):
             groups = level.label.groups(axes)
-            flags = groups.flags(zip(members, strict=True))
-            if flags is None:
+            if (flags := groups.flags(zip(members, strict=True))) is None:
                 raise NeedsSql
             filters.append((groups.axis, groups.numbers, flags))
-        cells = self._hold(source)
-        if not parts.keys() <= cells.columns.keys():
-            raise NeedsSql
-        found = molap.reduce(cells, molap.Slice(groupings, filters), list(parts), wanted)
-        values, columns = dict(zip(parts, found.values, strict=True)), found.keys
-        for each in request.measures:
-            measure = self._measures[each]
-            columns.append(
-                _finish(measure.value, measure.parts, values, found.length).to_arrow(measure.type)
+        keys, values, length, _ = molap.reduce(
+            self._hold(source), molap.Slice(groupings, filters), parts
+        )
+        columns, names = [keys[at].to_arrow() for at in headings.values()], list(headings)
+        for name, finish, sql_type in measures:
+            columns.append(finish(values, length).to_arrow(sql_type))
+            names.append(name)
+        distinct = source.cuboid.has_bitmaps and not source.store.bitmaps.keys().isdisjoint(parts)
+        return pa.Table.from_arrays(columns, names), [each.name for each in used], distinct
+
+    def _finish(self, wanted: tuple[Named, ...]) -> _Finish:
+        if len(self._finishes) > _MOST_REMEMBERED:
+            self._finishes.clear()
+        measures = [
+            self.cube.model.remember(("navigate", self.cube.name, each), self._measure, each)
+            for each in wanted
+        ]
+        parts = list(dict.fromkeys(part for each in measures for part in each.parts))
+        able = reduce(operator.and_, [each.sources for each in measures])
+        if len({each.name.lower() for each in wanted}) < len(wanted):
+            able = 0
+        finishes = [
+            (
+                named.name,
+                _compiled(each.value, [parts.index(part) for part in each.parts]),
+                each.type,
             )
-            names[each.name] = 0
-        if len({name.lower() for name in names}) < len(columns):
-            raise NeedsSql
-        distinct = source.cuboid.has_bitmaps and any(key in source.store.bitmaps for key in parts)
-        return pa.Table.from_arrays(columns, list(names)), [each.name for each in used], distinct
+            for named, each in zip(wanted, measures, strict=True)
+            if able
+        ]
+        found = self._finishes[wanted] = _Finish(finishes, parts, able)
+        return found
 
     def _measure(self, named: Named) -> _Measure:
         cube = self.cube
@@ -140,27 +162,19 @@ class Shortcut:
             each.fact == cube.name if isinstance(each, Aggregate) else isinstance(each, Formula)
             for each in walk(term)
         )
-        # A new measure under an old name changes what later ones mean.
-        hides = named.name != named.sql and (
-            named.name.lower() == "count" or declared_measure(cube, named.name)
+        # A new name could hide another measure, or be a level's.
+        is_taken = (
+            named.name.lower() == "count" or "." in named.name or declared_measure(cube, named.name)
         )
-        cells = (
-            plan(cube.model, Request(cube.name, (named,))).layers[0].cells
-            if is_plain and not hides
-            else None
+        if not is_plain or (is_taken and named.name != named.sql):
+            return _Measure((), Ref(0, 0), "", 0)
+        cells = plan(cube.model, Request(cube.name, (named,))).layers[0].cells
+        scan = cells.inputs[0].node
+        assert isinstance(scan, Scan)
+        stored = (all(c.form_of(p) == "stored" for p in scan.parts) for c in self._cuboids)
+        return _Measure(
+            tuple(p.key for p in scan.parts), cells.values[0], type_of(term), _bits(stored)
         )
-        scan = cells.inputs[0].node if cells else None
-        if cells is None or not isinstance(scan, Scan):
-            measure = _Measure((), Ref(0, 0), "", 0)
-        else:
-            stored = (all(c.form_of(p) == "stored" for p in scan.parts) for c in self._cuboids)
-            measure = _Measure(
-                tuple(p.key for p in scan.parts), cells.values[0], type_of(term), _bits(stored)
-            )
-        if len(self._measures) < _MOST_REMEMBERED:
-            self._measures[named] = measure
-            return measure
-        raise NeedsSql
 
     def _level(self, name: str | Named) -> _Level:
         if isinstance(name, Named):
@@ -174,10 +188,9 @@ class Shortcut:
         return self._levels[name]
 
 
-def _finish(value: Value, parts: Sequence[str], values: dict[str, Vector], length: int) -> Vector:
-    if type(value) is Ref:
-        return values[parts[value.column]]
+def _compiled(value: Value, positions: Sequence[int]) -> Evaluator:
+    """A measure as a function of a request's parts, among which its own are at `positions`."""
+    if isinstance(value, Ref):
+        return operand(positions[value.column])
     assert isinstance(value, Formula)
-    return evaluate(
-        value.template, [_finish(each, parts, values, length) for each in value.operands], length
-    )
+    return compiled(value.template, [_compiled(each, positions) for each in value.operands])

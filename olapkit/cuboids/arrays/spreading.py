@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
+
 import numpy as np
 import pyarrow as pa
 
-from olapkit.cuboids.arrays.finishing import Reducer, numbered, ranks
-from olapkit.cuboids.arrays.formulas import is_valid
-from olapkit.cuboids.reduced import LARGEST, NeedsSql, Reduced, Vector, as_indices, magnitude
-from olapkit.planning.plan import Scan
+from olapkit.cuboids.arrays.finishing import Reducer
+from olapkit.cuboids.labels import Array, Key, Labels, NeedsSql, distinct
+from olapkit.cuboids.reduced import LARGEST, Reduced, Vector, magnitude
+from olapkit.kernels import slicing
+from olapkit.planning.plan import Scan, Window
 
 _MOST_PAIRS = 4_000_000
 _TYPES = {"VARCHAR": pa.string(), "BIGINT": pa.int64(), "DATE": pa.date32()}
@@ -21,37 +24,45 @@ def spread(scan: Scan, reduce: Reducer) -> Reduced:
     if more or not simple or not scan.keys or not _TYPES.keys() >= set(window.types):
         raise NeedsSql
     periods = reduce(Scan(scan.fact, scan.groups_by, scan.conditions, scan.parts))
-    if periods.length * len(window.spans) > _MOST_PAIRS:
+    *own, period = periods.keys
+    members, counts, spans = _readers(window, period.labels)
+    repeats = counts[period.rows]
+    if (pairs := int(repeats.sum())) > _MOST_PAIRS:
+        raise NeedsSql
+    source = np.repeat(np.arange(periods.length, dtype=np.uint32), repeats)
+    span = spans[(counts.cumsum()[period.rows] - repeats.cumsum())[source] + np.arange(pairs)]
+
+    mapped, rest = dict(zip(window.positions, members, strict=True)), iter(own)
+    keys = [
+        mapped[at].take(span) if at in mapped else next(rest).take(source)
+        for at in range(len(scan.keys))
+    ]
+    target, cells = distinct(keys, pairs)
+
+    def total(values: Array) -> Array:
+        if values.dtype.kind == "i" and magnitude(values) * pairs >= LARGEST:
+            raise NeedsSql
+        totals = np.zeros(len(cells), values.dtype)
+        slicing.add(source, target, pairs, values, totals)
+        return totals
+
+    values = [
+        Vector(total(data), None if valid is None else total(valid.astype(np.int64)) > 0, scale)
+        for data, valid, scale in periods.values
+    ]
+    return Reduced([each.take(cells) for each in keys], values, len(cells), True)
+
+
+@lru_cache(32)
+def _readers(window: Window, periods: Labels) -> tuple[list[Key], Array, Array]:
+    """The keys of a window's spans; how many spans hold each period; and those, by period."""
+    if len(periods.values) * len(window.spans) > 4 * _MOST_PAIRS:
         raise NeedsSql
     rows = [(*span.values, span.low, span.high) for span in window.spans]
     *members, lows, highs = (
         pa.array([row[at] for row in rows], _TYPES[kind]) for at, kind in enumerate(window.types)
     )
-    *own, period = periods.keys
-    order = ranks(pa.concat_arrays([lows, highs, period]))
-    low, high, at = np.split(order, [len(rows), 2 * len(rows)])
-    source, span = np.nonzero((low <= at[:, None]) & (at[:, None] <= high))
-
-    member = numbered(members, len(rows))
-    cell = np.unique(numbered(own, periods.length), return_inverse=True)[1][source]
-    _, first, target = np.unique(
-        cell * (member.max(initial=0) + 1) + member[span], return_index=True, return_inverse=True
-    )
-    from_own = (each.take(as_indices(source[first])) for each in own)
-    mapped = {
-        p: each.take(as_indices(span[first]))
-        for p, each in zip(window.positions, members, strict=True)
-    }
-    keys = [
-        mapped[position] if position in mapped else next(from_own)
-        for position in range(len(scan.keys))
-    ]
-    values = []
-    for value in periods.values:
-        if value.data.dtype.kind == "i" and magnitude(value.data) * len(source) >= LARGEST:
-            raise NeedsSql
-        totals = np.zeros(len(first), value.data.dtype)
-        np.add.at(totals, target, value.data[source])
-        valid = np.bincount(target, is_valid(value)[source], len(first)) > 0
-        values.append(Vector(totals, valid, value.scale))
-    return Reduced(keys, values, len(first))
+    ranks = Labels(pa.concat_arrays([lows, highs, periods.values])).ranks
+    low, high, at = np.split(ranks, [len(rows), 2 * len(rows)])
+    holds = (low <= at[:, None]) & (at[:, None] <= high)
+    return [Key.of(each) for each in members], holds.sum(axis=1), holds.nonzero()[1]
