@@ -195,7 +195,7 @@ def phase(name: str, port: int, reference: Reference, clients: int, meanwhile) -
         f"{name}: {clients} clients, {len(exchanges):,} requests, {len(errors)} errors, "
         f"{wrong} wrong, {len(states)} states seen; {rate:.0f} a second, "
         f"median {statistics.median(times):.1f} ms, worst {max(times):.0f} ms, "
-        f"99th percentile {statistics.quantiles(times, n=100)[-1]:.0f} ms",
+        f"99th percentile {statistics.quantiles(times, n=100, method='inclusive')[-1]:.0f} ms",
         *{each.body.decode() for each in errors},
         sep="\n  ",
         flush=True,
