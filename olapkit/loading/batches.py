@@ -14,7 +14,8 @@ from olapkit.loading import checks, cleaning, keys
 from olapkit.loading.arrivals import Arrival
 from olapkit.loading.cleaning import Rows
 from olapkit.loading.feeds import expected_types, used_columns
-from olapkit.loading.sources import INPUT, Staged, column_key, stage
+from olapkit.loading.revisions import revise
+from olapkit.loading.sources import INPUT, Staged, column_key, stage, wider
 from olapkit.loading.statements import SOURCE, among, converts, counted, listed, shown
 from olapkit.loading.store import Store, plain_table
 from olapkit.loading.tails import stage_new_rows
@@ -197,21 +198,23 @@ def _stored_value(store: Store, rows: Rows, name: str) -> str:
 
 def reshape(store: Store, incoming: Mapping[str, str] | None, lasting: Collection[int]) -> None:
     """Bring the table's columns in line with the schema, and with those of incoming rows."""
-    work, feed = store.work, store.feed
+    feed = store.feed
     types = dict(incoming or _kept_columns(store))
     mended = [each.name for each in feed.loading.derived if cleaning.mends(each)]
     if incoming is None:
         for name in (name for name in types if not spelling(mended, name)):
             types[name] = cleaning.declared_type(feed, name) or types[name]
-    values: dict[str, str] = {}
+    steps = []
     if store.exists and (lasting or feed.history or incoming is None):
-        values = cleaning.revise(work, feed, store.own, types)
-        types |= incoming or {}
+        steps = revise(store, types)
+        types |= {name: wider(types[name], kind) for name, kind in (incoming or {}).items()}
     _check_names(store, types)
+    computed = [each.name for each in feed.loading.derived]
     for name in sorted(types.keys() & store.own.keys()):
-        if types[name] != store.own[name] and cleaning.declared_type(feed, name):
+        is_recomputed = spelling(computed, name) and any(step.column == name for step in steps)
+        if types[name] != store.own[name] and not is_recomputed:
             _check_conversion(store, name, types[name], lasting)
-    store.reshape({name: types[name] for name in (*store.own, *types) if name in types}, values)
+    store.reshape({name: types[name] for name in (*store.own, *types) if name in types}, steps)
 
 
 def _check_names(store: Store, types: Mapping[str, str]) -> None:
@@ -229,7 +232,7 @@ def _check_names(store: Store, types: Mapping[str, str]) -> None:
 
 
 def _check_conversion(store: Store, name: str, new_type: str, lasting: Collection[int]) -> None:
-    """Refuse a newly declared type that would change a value which cannot be read again."""
+    """Refuse a new type that would change a value which cannot be read again."""
     column = listed([name])
     is_lost = f"{among(SOURCE, lasting)} AND NOT {converts(column, store.own[name], new_type)}"
     ((count, example),) = store.work.rows(

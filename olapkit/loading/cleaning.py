@@ -1,4 +1,4 @@
-"""Applies a table's defaults and derived columns to new rows, and changed rules to stored ones."""
+"""Applies a table's defaults and derived columns to new rows."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from olapkit.loading.statements import TEXT, converts, literal, shown
 from olapkit.loading.store import plain_table
 from olapkit.loading.work import Work
 from olapkit.schema import expressions
-from olapkit.schema.cleaning import Derived, Loading
+from olapkit.schema.cleaning import Derived
 from olapkit.schema.model import spelling
 from olapkit.schema.sources import Source
 from olapkit.storage.engine import explained
@@ -102,7 +102,7 @@ def apply_defaults(work: Work, feed: Feed, rows: Rows) -> None:
     for text, default in feed.loading.defaults.items():
         name = rows.name(feed, text)
         if default is not None:
-            kind = _holding(work, feed, name, rows.types[name], default)
+            kind = holding(work, feed, name, rows.types[name], default)
             value = f"coalesce(CAST({quote(name)} AS {kind}), CAST({literal(default)} AS {kind}))"
             rows.set(name, value, kind)
 
@@ -115,7 +115,7 @@ def derive(work: Work, feed: Feed, rows: Rows, stored: Mapping[str, str]) -> Non
             if spelling(rows.types, derived.name) and not mends(derived):
                 cause = f"The source already has a column '{derived.name}'."
                 raise OlapError("repeated-key", cause, "give the derived column another name.")
-            name, sql, own_type, kind = _derivation(work, feed, derived, rows, stored)
+            name, sql, own_type, kind = derivation(work, feed, derived, rows, stored)
             failed, inputs = f"_load_failed_{index}", f"_load_inputs_{index}"
             fits = (
                 f"({sql} IS NULL) IS NOT NULL"
@@ -133,7 +133,7 @@ def derive(work: Work, feed: Feed, rows: Rows, stored: Mapping[str, str]) -> Non
     mistakes.raise_any()
 
 
-def _derivation(
+def derivation(
     work: Work, feed: Feed, derived: Derived, rows: Rows, stored: Mapping[str, str]
 ) -> tuple[str, str, str, str]:
     """A derived column's name, its SQL, the type of that, and the type to store."""
@@ -143,7 +143,8 @@ def _derivation(
     if not mends(derived) and (declared := declared_type(feed, name)):
         return name, sql, own_type, declared
     old = work.old_feeds.get(feed.table)
-    if name in stored and (mends(derived) or (old and derived in old.loading.derived)):
+    earlier = [each for each in old.loading.derived if each.name == derived.name] if old else []
+    if name in stored and (derived in earlier or (mends(derived) and earlier)):
         return name, sql, own_type, wider(stored[name], own_type)
     return name, sql, own_type, own_type
 
@@ -153,89 +154,7 @@ def declared_type(feed: Feed, column: str) -> str | None:
     return declared.get(column_key(column))
 
 
-def revise(
-    work: Work, feed: Feed, stored: Mapping[str, str], types: dict[str, str]
-) -> dict[str, str]:
-    """New values for the stored columns, so that old rows follow rules that came after them.
-
-    `types` has the columns that the table is to have, and gains those that the rules add or widen.
-    """
-    old = work.old_feeds[feed.table].loading if feed.table in work.old_feeds else Loading()
-    values: dict[str, str] = {}
-    own = plain_table(feed.name, types)
-    for name in types.keys() & stored.keys():
-        was = _replacements(old, name)
-        cases = []
-        for text, target in _replacements(feed.loading, name).items():
-            if text not in was and work.value(
-                f"SELECT {converts(literal(text), TEXT, stored[name])}"
-            ):
-                types[name] = _holding(work, feed, name, types[name], target)
-                cases.append((literal(text), literal(target)))
-        if whens := " ".join(
-            f"WHEN TRY_CAST({text} AS {types[name]}) THEN CAST({target} AS {types[name]})"
-            for text, target in cases
-        ):
-            values[name] = f"CASE {quote(name)} {whens} ELSE {quote(name)} END"
-    for text, default in feed.loading.defaults.items():
-        name = own.require(text).name
-        if default is not None and (
-            name in values or name not in stored or not old.defaults.get(text)
-        ):
-            kind = types[name] = _holding(work, feed, name, types[name], default)
-            value = values.get(name, quote(name))
-            values[name] = f"coalesce({value}, CAST({literal(default)} AS {kind}))"
-    _rederive(work, feed, old, stored, types, values)
-    return values
-
-
-def _rederive(
-    work: Work,
-    feed: Feed,
-    old: Loading,
-    stored: Mapping[str, str],
-    types: dict[str, str],
-    values: dict[str, str],
-) -> None:
-    mistakes = Mistakes()
-    for derived in feed.loading.derived:
-        is_new = derived not in old.derived
-        inputs = [each for each in types if spelling(mentions(derived.sql), each)]
-        is_stale = any(each in values or types[each] != stored.get(each) for each in inputs)
-        was_derived = spelling((each.name for each in old.derived), derived.name)
-        with mistakes.collect(derived.place):
-            if mends(derived):
-                if was_derived or not spelling(stored, derived.name):
-                    continue  # the source's value is gone, and only reading it again can mend it
-                nothing = _no_rows(stored)
-            elif spelling(stored, derived.name) and not was_derived:
-                cause = f"'{feed.name}' already has a column '{derived.name}'."
-                raise OlapError("repeated-key", cause, "give the derived column another name.")
-            elif is_new or is_stale:
-                nothing = _no_rows(types)
-            else:
-                continue
-            name, sql, _, kind = _derivation(work, feed, derived, nothing, stored)
-            values[name], types[name] = sql, kind
-    mistakes.raise_any()
-
-
-def _no_rows(types: Mapping[str, str]) -> Rows:
-    columns = ", ".join(f"CAST(NULL AS {kind}) AS {quote(name)}" for name, kind in types.items())
-    return Rows(f"SELECT {columns}", dict(types))
-
-
-def _replacements(rules: Loading, column: str) -> dict[str, str | None]:
-    """What a column's missing-value codes and its value map make of each text."""
-    found: dict[str, str | None] = dict.fromkeys(rules.missing)
-    for name, codes in rules.missing_by_column.items():
-        found |= dict.fromkeys(codes if column_key(name) == column_key(column) else ())
-    for name, replacements in rules.values.items():
-        found |= replacements if column_key(name) == column_key(column) else {}
-    return found
-
-
-def _holding(work: Work, feed: Feed, name: str, column_type: str, text: str | None) -> str:
+def holding(work: Work, feed: Feed, name: str, column_type: str, text: str | None) -> str:
     """A column's type, widened if need be for a value that the schema gives it."""
     if work.value(f"SELECT {converts(literal(text), TEXT, column_type)}"):
         return column_type

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import duckdb
 
@@ -27,6 +28,14 @@ from olapkit.schema.model import Fact, Join
 
 _OWN = "_own"
 _ALWAYS = {VALID_FROM: "DATE '-infinity'", VALID_TO: "DATE 'infinity'"}
+
+
+class Step(NamedTuple):
+    """A column's new value, as SQL over the stored row, and the type of that."""
+
+    column: str
+    sql: str
+    type: str
 
 
 class Store:
@@ -57,10 +66,10 @@ class Store:
         own = plain_table(self.feed.name, self.own)
         return [own.require(name).name for name in names]
 
-    def reshape(self, own: Mapping[str, str], values: Mapping[str, str] | None = None) -> None:
+    def reshape(self, own: Mapping[str, str], steps: Sequence[Step] = ()) -> None:
         """Give the table these own columns, and bring its joined ones up to date.
 
-        `values` has new values for some columns, as SQL over the own columns in their new types.
+        The `steps` run in order. They find the columns that no step sets in their new types.
         """
         work, table = self.work, self.feed.table
         layout = self._layout(own)
@@ -71,8 +80,8 @@ class Store:
             work.run(f"CREATE OR REPLACE TABLE {self.name} ({declared})")
             work.tables[table] = layout
             work.rebuilt.add(table)
-        elif values or layout != self.stored or self._joins_changed():
-            self._rebuild(layout, own, values or {})
+        elif steps or layout != self.stored or self._joins_changed():
+            self._rebuild(layout, own, steps)
         else:
             self._rejoin()
 
@@ -240,20 +249,19 @@ class Store:
         has_new_history = bool(old.history) != bool(self.feed.history)
         return links[0] != links[1] or bool(parts & work.rebuilt) or has_new_history
 
-    def _rebuild(
-        self, layout: StoredTable, own: Mapping[str, str], values: Mapping[str, str]
-    ) -> None:
+    def _rebuild(self, layout: StoredTable, own: Mapping[str, str], steps: Sequence[Step]) -> None:
         work, table = self.work, self.feed.table
         work.touch(table)
         present = {*self.own, *(self.hidden.keys() & work.types(f"FROM {self.name}").keys())}
-        columns = ", ".join(
-            f"TRY_CAST({quote(name) if name in present else _ALWAYS.get(name, 'NULL')} AS {kind})"
-            f" AS {quote(name)}"
-            for name, kind in {**own, **self.hidden}.items()
-        )
-        rows = f"SELECT {columns} FROM {self.name}"
-        for name, sql in values.items():
-            kind = own.get(name) or self.hidden[name]
+        types, set_later = {**own, **self.hidden}, {step.column for step in steps}
+
+        def start(name: str) -> str:
+            if name not in present:
+                return f"CAST({_ALWAYS.get(name, 'NULL')} AS {types[name]})"
+            return quote(name) if name in set_later else f"TRY_CAST({quote(name)} AS {types[name]})"
+
+        rows = f"SELECT {', '.join(f'{start(n)} AS {quote(n)}' for n in types)} FROM {self.name}"
+        for name, sql, kind in (*steps, *(Step(n, quote(n), types[n]) for n in sorted(set_later))):
             rows = f"SELECT * REPLACE (CAST({sql} AS {kind}) AS {quote(name)}) FROM ({rows})"
         work.tables[table] = layout
         self._write(f"CREATE OR REPLACE TABLE {self.name} AS", rows)

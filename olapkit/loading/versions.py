@@ -6,7 +6,7 @@ from olapkit.errors import OlapError
 from olapkit.layout import calendars
 from olapkit.layout.tables import ROW, VALID_FROM, VALID_TO, column, quote
 from olapkit.loading.statements import alike, listed
-from olapkit.loading.store import Store
+from olapkit.loading.store import Step, Store
 from olapkit.schema.expressions import to_sql
 
 _FIRST, _LAST = "DATE '-infinity'", "DATE 'infinity'"
@@ -68,14 +68,12 @@ def align(store: Store) -> None:
     in_order = f"{member} ORDER BY {quote(start)} NULLS FIRST"
     shared = [name for name in store.own if name not in (*_tracked(store), *source_key(store))]
     latest = f"OVER ({member} ORDER BY {quote(start)} DESC NULLS LAST)"
-    store.reshape(
-        store.own,
-        {
-            **{name: f"first_value({quote(name)}) {latest}" for name in shared},
-            VALID_FROM: f"if(row_number() OVER ({in_order}) = 1, {_FIRST}, {day})",
-            VALID_TO: f"lead({VALID_FROM}, 1, {_LAST}) OVER ({in_order})",
-        },
-    )
+    steps = [Step(name, f"first_value({quote(name)}) {latest}", store.own[name]) for name in shared]
+    steps += [
+        Step(VALID_FROM, f"if(row_number() OVER ({in_order}) = 1, {_FIRST}, {day})", "DATE"),
+        Step(VALID_TO, f"lead({VALID_FROM}, 1, {_LAST}) OVER ({in_order})", "DATE"),
+    ]
+    store.reshape(store.own, steps)
 
 
 def _tracked(store: Store) -> list[str]:

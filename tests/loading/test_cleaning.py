@@ -180,3 +180,11 @@ def test_a_type_that_would_round_stored_values_needs_consent(site):
         site.build(fact("columns: {price: integer}"))
     site.build(drop=True)
     assert site.values("sales", "price") == [1, 2]
+
+
+def test_a_mended_column_can_change_its_type(sales):
+    sales.write("sales2.csv", "id,state,qty", "3,Maine,1")
+    rules = "values: {state: {Ore.: Oregon}}, derived: {state: length(state)}"
+    sales.build(fact(rules), mode="append")
+    assert sales.values("sales", "state") == [6, None, 5]
+    assert sales.build().is_empty

@@ -76,12 +76,15 @@ def test_a_killed_load_leaves_the_old_state_or_the_new(template, folder):
         process.stdout.readline()
         duration = time.monotonic() - started
     moments, outcomes = random.Random(0), []
-    for kill in range(KILLS):
+    while len(outcomes) < KILLS:
         shutil.copy(template / "test.duckdb", folder)
         with start_load(folder, "1.parquet") as process:
             process.stdout.readline()
-            time.sleep(duration * 1.1 * (kill + moments.random()) / KILLS)
+            time.sleep(duration * (len(outcomes) + moments.random()) / KILLS)
             process.kill()
+            if process.stdout.read():  # it had finished, so loads take less than was measured
+                duration *= 0.9
+                continue
         with olapkit.open(folder / "test.duckdb") as warehouse:
             outcomes.append(parts_loaded(warehouse))
             warehouse.load("sales", folder / "1.parquet")
