@@ -64,6 +64,8 @@ def each(
     work: Callable[[T], R], jobs: Sequence[T], stop: Callable[[], object] = lambda: None
 ) -> list[R]:
     """Run jobs on all cores. `stop` tells the running ones to end, as after an interrupt."""
+    if len(jobs) == 1:
+        return [work(jobs[0])]
     try:
         return list(_threads(os.getpid()).map(work, jobs))
     except BaseException:

@@ -11,22 +11,29 @@ from __future__ import annotations
 
 import numpy as np
 
-from olapkit.kernels.native import Pointer, Words, ahead, hot, inlined, kernel, lowest_bit, pointer
+from olapkit.kernels.native import Pointer, Words, ahead, inlined, kernel, lowest_bit, pointer
 from olapkit.mining.patterns.baskets import Baskets
-from olapkit.mining.patterns.compiled import BLOCK, Ints, copy_block, each, empty, popcount
+from olapkit.mining.patterns.bitsets import (
+    collect,
+    count_listed,
+    intersect,
+    list_words,
+    project,
+    sort_slots,
+    width,
+)
+from olapkit.mining.patterns.compiled import BLOCK, Ints, each, empty
 from olapkit.mining.patterns.found import HEADER, Found, Limits, gather, spread
 from olapkit.mining.patterns.ranking import Ranked
 
 KINDS = ("all", "closed", "maximal")
 ALL, CLOSED, MAXIMAL = range(3)
 
-_JOBS = 16
 _LINE = 16
 """Each job's tally of sets and items has a cache line to itself."""
-_STREAM_FULL, _ARENA_FULL, _TOO_MANY = -1, -2, -3
+_ARENA_FULL, _STREAM_FULL, _TOO_MANY = -1, -2, -3
 _FRAME = 8
-_SORTED = 100
-_LAST = 1 << 30
+_ROOM = 1 << 20
 _Goal = tuple[int, int, int, int, int]
 """The kind, then the limits: least count, longest set, most sets, most items."""
 
@@ -34,13 +41,17 @@ _Goal = tuple[int, int, int, int, int]
 def eclat(baskets: Baskets, limits: Limits, kind: str = "all") -> Found:
     """The frequent, closed or maximal itemsets."""
     ranked = baskets.ranked(limits.least)
-    items, tallies = ranked.items, np.zeros((_JOBS, _LINE), np.int64)
+    jobs = 8 if len(ranked.rows.values) < 2_000_000 else 32
+    items, tallies = ranked.items, np.zeros((jobs, _LINE), np.int64)
     goal = KINDS.index(kind), limits.least, limits.size, limits.most, limits.items
+    refusal = limits.exceeded()
+    if kind != "all":
+        refusal = limits.exceeded(f"{kind} itemsets", "raise min_support, or set max_size.")
 
     def search(job: int) -> list[Ints]:
-        firsts, progress = np.arange(len(items) - 1 - job, -1, -_JOBS), np.zeros(2, np.int64)
+        firsts, progress = np.arange(len(items) - 1 - job, -1, -jobs), np.zeros(2, np.int64)
         cells = empty(len(ranked.rows.values) + BLOCK, np.int32)
-        streams, room, arena = [], 1 << 21, empty(1 << 20, np.int64)
+        streams, room, arena = [], 2 * _ROOM, empty(_ROOM, np.int64)
         while progress[0] < len(firsts):
             scratch, stream = (
                 empty((5 + _FRAME) * (len(items) + 2), np.int64),
@@ -53,14 +64,14 @@ def eclat(baskets: Baskets, limits: Limits, kind: str = "all") -> Found:
             )
             streams.append(stream[: progress[1]])
             if lack == _TOO_MANY:
-                raise limits.exceeded(f"{kind} itemsets".removeprefix("all "))
+                raise refusal
             if lack == _ARENA_FULL:
                 arena = empty(len(arena) * 4, np.int64)
             elif lack == _STREAM_FULL:
                 room *= 4
         return streams
 
-    parts = each(search, range(min(_JOBS, len(items))), lambda: tallies.fill(limits.most + 1))
+    parts = each(search, range(min(jobs, len(items))), lambda: tallies.fill(limits.most + 1))
     return gather([stream for part in parts for stream in part], items, len(baskets), limits)
 
 
@@ -79,15 +90,17 @@ def _search(
 ) -> int:
     """Search from each first item that is still to do. `progress` counts them, and the stream."""
     start, rank = pointer(ranked.rows.starts), pointer(ranked.rows.values)
-    progress[1] = 0
+    progress[1], whole = 0, goal[0] != ALL
     while progress[0] < len(firsts):
         first = firsts[progress[0]]
         low, high = ranked.columns.starts[first], ranked.columns.starts[first + 1]
         baskets = ranked.columns.values[low:high]
-        size = _collect(start, rank, baskets, ranked.places[low:high], goal[0] != ALL, cells)
-        local = _project(cells[:size], len(baskets), first, goal, scratch, arena)
+        size = collect(start, rank, baskets, ranked.places[low:high], whole, cells)
+        local = project(
+            cells[:size], len(baskets), first, goal[1], whole, goal[2] <= 2, scratch, arena
+        )
         if local < 0:
-            return local
+            return _ARENA_FULL
         tally = tallies[job, 0], tallies[job, 1]
         end = _descend(
             start,
@@ -108,94 +121,9 @@ def _search(
                 tallies[job, 0], tallies[job, 1] = tally
             return end
         for slot in range(1, local + 1):
-            scratch[1, arena[slot * (_width(len(baskets)) + 2)]] = 0
+            scratch[1, arena[slot * (width(len(baskets)) + 2)]] = 0
         progress[0], progress[1] = progress[0] + 1, end
     return 0
-
-
-@inlined
-def _width(baskets: int) -> int:
-    return (baskets + 63) // 64
-
-
-@hot
-def _collect(
-    start: Pointer, rank: Pointer, baskets: Ints, places: Ints, whole: bool, cells: Ints
-) -> int:
-    """Copy baskets end to end, with `_LAST` set on each one's last item. Returns their size.
-
-    They stop at the first item. Rarer ones only tell whether a set is closed or maximal.
-    """
-    out, basket, size = pointer(cells), pointer(baskets), 0
-    for number in range(len(baskets)):
-        source = ahead(rank, start[basket[number]])
-        length = start[basket[number] + 1] - start[basket[number]] if whole else places[number] + 1
-        copy_block(source, ahead(out, size))
-        for at in range(BLOCK, length, BLOCK):
-            copy_block(ahead(source, at), ahead(out, size + at))
-        size += length
-        out[size - 1] = source[length - 1] | _LAST
-    return size
-
-
-@hot
-def _project(
-    cells: Ints, baskets: int, first: int, goal: _Goal, scratch: Words, arena: Words
-) -> int:
-    """Give a slot to each item that is frequent in some baskets, and return how many there are.
-
-    A slot is an item, its count and its bitset. Slot 0 takes the bits of all other items.
-    """
-    count, slot_of, seen = pointer(scratch[0]), pointer(scratch[1]), pointer(scratch[2])
-    kind, least, longest = goal[:3]
-    distinct = first if kind == ALL else scratch.shape[1]
-    if distinct < len(cells) // 2:  # a look at every count costs less than a list of the used
-        for cell in cells:
-            count[cell & _LAST - 1] += 1
-        for item in range(distinct):
-            seen[item] = item
-    else:
-        distinct = 0
-        for cell in cells:
-            item = seen[distinct] = cell & _LAST - 1
-            distinct += count[item] == 0
-            count[item] += 1
-    count[first] = 0
-    stride, local, slots = _width(baskets) + 2, 0, pointer(arena)
-    for index in range(distinct):
-        item = seen[index]
-        if count[item] >= least:
-            local += 1
-            if (local + 2) * stride > len(arena):
-                return _ARENA_FULL
-            slot_of[item] = local * stride
-            slots[local * stride], slots[local * stride + 1] = item, count[item]
-            for word in range(2, stride):
-                slots[local * stride + word] = 0
-        count[item] = 0
-    if local == 0 or (kind == ALL and (local == 1 or longest <= 2)):
-        return local
-    if local * 8 < distinct:  # most bits would go to slot 0, each waiting for the one before
-        size, out = 0, pointer(cells)
-        for cell in cells:
-            out[size] = cell
-            size += (slot_of[cell & _LAST - 1] | cell & _LAST) != 0
-        cells = cells[:size]
-    number = 2 * 64
-    for cell in cells:
-        slots[slot_of[cell & _LAST - 1] + (number >> 6)] |= 1 << (number & 63)
-        number += cell >= _LAST
-    return local
-
-
-@inlined
-def _intersect(left: Pointer, right: Pointer, target: Pointer, stride: int) -> int:
-    count = 0
-    for word in range(2, stride):
-        both = left[word] & right[word]
-        target[word] = both
-        count += popcount(both)
-    return count
 
 
 @inlined
@@ -230,20 +158,9 @@ def _can_grow(
     """Whether a set stays frequent with an item that was passed over. Slot 0 is spare."""
     slot_of, items = pointer(scratch[1]), pointer(scratch[2])
     for index in range(passed - 1, -1, -1):
-        if _intersect(own, ahead(slots, slot_of[items[index]]), slots, stride) >= least:
+        if intersect(own, ahead(slots, slot_of[items[index]]), slots, stride) >= least:
             return True
     return False
-
-
-@inlined
-def _sort(slots: Pointer, order: Pointer, size: int) -> None:
-    """Rare items first: they make small bitsets, and leave the others more perfect extensions."""
-    for at in range(1, size if size <= _SORTED else 0):
-        moved = order[at]
-        while at and slots[order[at - 1] + 1] > slots[moved + 1]:
-            order[at] = order[at - 1]
-            at -= 1
-        order[at] = moved
 
 
 @kernel
@@ -270,7 +187,7 @@ def _descend(
     is_passed, passed_items = pointer(scratch[0]), pointer(scratch[2])
     path, free, frames = pointer(scratch[3]), pointer(scratch[4]), pointer(scratch[5])
     slots, out, tally = pointer(arena), pointer(stream), pointer(tallies[job])
-    stride, count = _width(len(baskets)) + 2, len(baskets)
+    stride, count = width(len(baskets)) + 2, len(baskets)
     own, order = ahead(slots, (local + 1) * stride), (local + 2) * stride
     if order + local + stride > len(arena):
         return _ARENA_FULL
@@ -303,7 +220,7 @@ def _descend(
             joint, together = own, count
             for index in range(choices):
                 other = ahead(slots, slots[order + index])
-                together = _intersect(joint, other, ahead(slots, top), stride)
+                together = intersect(joint, other, ahead(slots, top), stride)
                 joint = ahead(slots, top)
                 if together < least:
                     break
@@ -332,7 +249,7 @@ def _descend(
             return _TOO_MANY
         steps += 1
         if choices and size < longest:
-            _sort(slots, ahead(slots, order), choices)
+            sort_slots(slots, ahead(slots, order), choices)
             frame = ahead(frames, depth * _FRAME)
             frame[0], frame[1], frame[2], frame[3] = order, order + choices, top, size
             frame[4], frame[5], frame[6] = frees, passed, order
@@ -361,9 +278,12 @@ def _descend(
             size, choices, top, is_wanted = size + 1, 0, order + stop - at, True
             if top + (stop - at + 1) * stride > len(arena):
                 return _ARENA_FULL
+            listed = list_words(own, stride, slots) if 2 * count < stride else 0
             for index in range(at + 1, stop if kind != ALL or size < longest else 0):
                 other, new = ahead(slots, slots[index]), ahead(slots, top)
-                both = _intersect(own, other, new, stride)
+                both = count_listed(own, other, slots, listed)
+                if listed == 0 or least <= both < count:
+                    both = intersect(own, other, new, stride)
                 new[0], new[1], slots[order + choices], free[frees] = other[0], both, top, other[0]
                 is_choice = (least <= both) & (both < count)
                 choices, top = choices + is_choice, top + is_choice * stride

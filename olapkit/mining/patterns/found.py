@@ -23,6 +23,7 @@ ITEMS_PER_PATTERN = 25
 """Memory goes by items, so the limit on patterns is also one on so many times as many items."""
 ANY_SIZE = 2**30
 _HUGE = 2**40
+_SHORT = 50_000
 
 
 class TooMany(OlapError):
@@ -87,6 +88,8 @@ def gather(streams: Sequence[Ints], codes: Ints, baskets: int, limits: Limits) -
     This is a counting sort by count, so each set is written once, in its place.
     """
     streams = [stream for stream in streams if len(stream)]
+    if 0 < sum(map(len, streams)) < _SHORT:
+        streams = [np.concatenate(streams)]
     is_used = np.zeros(baskets + 1, bool)
     each(lambda stream: _mark_counts(stream, is_used), streams)
     buckets = (np.count_nonzero(is_used) - np.cumsum(is_used)).astype(np.int32)

@@ -106,6 +106,24 @@ def test_agreement_with_pyfim(baskets_of, fimi, name, least):
             assert counts(result) == expected, (kind, choice)
 
 
+def test_sparse_baskets_at_a_very_low_support(baskets_of, fimi):
+    fim = pytest.importorskip("fim")
+    baskets = fimi("retail")[:6000]
+    q = baskets_of(baskets)
+    for kind, target, least in (("all", "s", 5), ("closed", "c", 2), ("maximal", "m", 2)):
+        expected = {tuple(sorted(s)): n for s, n in fim.fpgrowth(baskets, target, -least)}
+        assert counts(mining.itemsets(q, **NAMES, min_support=least, kind=kind)) == expected
+
+
+def test_a_search_that_outgrows_its_buffers_goes_on(baskets_of, fimi, monkeypatch):
+    q = baskets_of(fimi("chess"))
+    for kind in ("all", "closed"):
+        expected = mining.itemsets(q, **NAMES, min_support=2600, kind=kind).to_arrow()
+        with monkeypatch.context() as patch:
+            patch.setattr("olapkit.mining.patterns.eclat._ROOM", 32)
+            assert mining.itemsets(q, **NAMES, min_support=2600, kind=kind).to_arrow() == expected
+
+
 def test_variants_spare_apriori_work(baskets_of, fimi):
     q = baskets_of(fimi("retail")[:20_000])
     scans = {
