@@ -73,7 +73,7 @@ class CubeSelect:
     def whole(self) -> Request | None:
         """A request whose result only needs its columns picked and renamed, if there is one."""
         limit, args = self._select.args.get("limit"), self._select.args
-        count = _plain_limit(limit) if limit else None
+        count = plain_limit(limit) if limit else None
         if self.keys is None or (limit and count is None) or args.get("offset"):
             return None
         if self._having or self._clauses or not all(each.source for each in self.outputs):
@@ -299,7 +299,8 @@ def _ungrouped(bound: exp.Expr) -> list[exp.Expr]:
     return [bound] if any(isinstance(node, exp.Column) for node in nodes) else []
 
 
-def _plain_limit(limit: exp.Expr) -> int | None:
+def plain_limit(limit: exp.Expr) -> int | None:
+    """The count of a LIMIT that is just a number of rows."""
     count = limit.expression if isinstance(limit, exp.Limit) else None
     is_plain = isinstance(count, exp.Literal) and not limit.args.get("limit_options")
     digits = to_sql(count) if count and is_plain else ""

@@ -14,7 +14,7 @@ from olapkit.schema.expressions import guard_division
 from olapkit.schema.statements import is_step, tables_read
 from olapkit.sql.lineage import Lineage, Origin
 from olapkit.sql.names import shown, unclear
-from olapkit.sql.selects import CubeSelect
+from olapkit.sql.selects import CubeSelect, plain_limit
 from olapkit.sql.subqueries import Fetch, refuse_correlation, replace_by_values
 from olapkit.sql.tables import SAVED, WIDE, Table, find_table, tables
 
@@ -53,11 +53,33 @@ def translate(model: Model, tree: exp.Expr, fetch: Fetch) -> Picked | Composed:
                     refuse_correlation(model.cubes[cube], inner)
                 replace_by_values(where, fetch)
         found = list(_cube_selects(model, tree))
-    if found and found[-1][0] is tree:
+    wrapped, count = _unwrapped(tree)
+    if found and found[-1][0] is wrapped:
         whole = CubeSelect(model.cubes[found[-1][1]], found[-1][0])
         if request := whole.whole():
-            return Picked(whole, request)
+            counts = (each for each in (count, request.limit) if each is not None)
+            return Picked(whole, request._replace(limit=min(counts, default=None)))
     return _compose(model, tree.copy())
+
+
+def _unwrapped(tree: exp.Expr) -> tuple[exp.Expr, int | None]:
+    """Tools put `SELECT * FROM (...) LIMIT n` around a statement. Gives that statement, and n."""
+    source, limit = tree.args.get("from_"), tree.args.get("limit")
+    if not source or not isinstance(inner := source.this, exp.Subquery):
+        return tree, None
+    count = plain_limit(limit) if limit else None
+    is_plain = _used(tree) <= {"expressions", "from_", "limit"} and _used(inner) <= {
+        "this",
+        "alias",
+    }
+    keeps_columns = tree.expressions == [exp.Star()] and not inner.alias_column_names
+    if is_plain and keeps_columns and (count is not None or not limit):
+        return inner.this, count
+    return tree, None
+
+
+def _used(node: exp.Expr) -> set[str]:
+    return {key for key, value in node.args.items() if value}
 
 
 def _with_saved_names(tree: exp.Expr) -> tuple[exp.Expr, list[str]]:
@@ -121,8 +143,8 @@ def _require_alone(table: exp.Table, name: str) -> None:
             f"Or aggregate '{name}' in a subquery, and join that."
         )
         raise unclear(cause, fix)
-    used = {key for key, value in table.args.items() if value} - {"this", "alias"}
-    used |= {key for key, value in select.args.items() if value} - _CLAUSES if select else set()
+    used = _used(table) - {"this", "alias"}
+    used |= _used(select) - _CLAUSES if select else set()
     if not isinstance(select, exp.Select) or used or table.alias_column_names:
         cause = f"The cube '{name}' can only stand alone after FROM, with no pivot or sample."
         raise unclear(cause, f"aggregate it in a subquery, or read its facts from {name}{WIDE}.")

@@ -118,6 +118,7 @@ def test_one_cube_query_is_served_from_arrays_without_sql(retail, monkeypatch):
     retail.sql(statement, [2023]).to_arrow()
     monkeypatch.setattr(State, "attempt", None)
     assert retail.sql(statement, [2024]).to_arrow().num_rows == 3
+    assert retail.sql(f"SELECT * FROM ({statement}) t LIMIT 2", [2025]).to_arrow().num_rows == 2
 
 
 def test_a_cube_query_inside_other_sql_is_routed_too(retail):
