@@ -47,7 +47,7 @@ def navigate(star: Star, plain, members: dict, kind: str, count: int, seed: int)
             timed(ask, cube, next(asked))[0]
             for _ in range(200 if kind in ("arrays", "distinct") else 10)
         ]
-        rival, ours = [], []
+        rival, ours, answers = [], [], []
         for _, question in zip(range(count), asked, strict=False):
             seconds, expected = timed(
                 lambda sql: plain.sql(sql).to_arrow_table(), star.sql(question)
@@ -55,7 +55,9 @@ def navigate(star: Star, plain, members: dict, kind: str, count: int, seed: int)
             rival.append(seconds)
             seconds, answer = timed(ask, cube, question)
             ours.append(seconds)
-            require_equal(answer, expected, question)
+            answers.append((answer, expected, question))
+        for each in answers:
+            require_equal(*each)
         arrays = warehouse.state().arrays
         print(summary(f"{star.name} {kind}", rival, ours))
         print(

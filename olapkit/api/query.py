@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import UTC, date, datetime
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +14,7 @@ from sqlglot import exp
 from olapkit.api.answering import Answer, shape_of, tell
 from olapkit.api.results import Result
 from olapkit.api.rows import Rows, whole_number
-from olapkit.api.state import Attempt
+from olapkit.api.state import Attempt, State
 from olapkit.errors import OlapError
 from olapkit.output import Shape
 from olapkit.planning import navigation
@@ -24,6 +25,9 @@ from olapkit.planning.request import Grouping, Named, Request, Selection
 if TYPE_CHECKING:
     from olapkit.api.iceberg import Iceberg
     from olapkit.api.warehouse import Warehouse
+
+
+_request: Callable[[tuple[Any, ...]], Request] = partial(tuple.__new__, Request)
 
 
 class Query(Result):
@@ -60,8 +64,12 @@ class Query(Result):
     def measures(self, /, *names: str, **definitions: str) -> Query:
         """Add measures: by name, as `cube.name`, or new, as in `aov="revenue / count(*)"`."""
         old = self.request
-        added = (*old.measures, *map(_measure, names), *map(Named._make, definitions.items()))
-        return self._with(Request(old.cube, tuple(dict.fromkeys(added)), *old[2:]))
+        added = (
+            *old.measures,
+            *map(_measure, _texts(names)),
+            *map(Named._make, definitions.items()),
+        )
+        return self._with(_request((old.cube, tuple(dict.fromkeys(added)), *old[2:])))
 
     def drill_across(self, cube: str, *measures: str) -> Query:
         """Add another cube's measures, or all of them, matched on the levels that both have."""
@@ -72,7 +80,7 @@ class Query(Result):
     def by(self, /, *levels: str, **expressions: str) -> Query:
         """Group by levels, each with its ancestors, or by the values of named expressions."""
         old = self.request
-        return self._with(Request(*old[:2], old.by + _groupings(levels, expressions), *old[3:]))
+        return self._with(_request((*old[:2], old.by + _groupings(levels, expressions), *old[3:])))
 
     def pivot(self, /, *levels: str, **expressions: str) -> Query:
         """Put levels across the columns. `to_arrow()` still has one row for each cell."""
@@ -103,7 +111,7 @@ class Query(Result):
         """Keep the facts that have, in each level, one of the listed members."""
         added = [Selection(level, _members(listed)) for level, listed in members.items()]
         old = self.request
-        return self._with(Request(*old[:4], (*old.selections, *added), *old[5:]))
+        return self._with(_request((*old[:4], (*old.selections, *added), *old[5:])))
 
     def where(self, *conditions: str) -> Query:
         """Keep the facts that meet SQL conditions on levels and columns."""
@@ -196,10 +204,8 @@ class Query(Result):
 
     def to_arrow(self) -> pa.Table:
         state = self.warehouse.state()
-        if state.arrays and self.uses_cuboids:
-            table = state.arrays.navigate(self.request, self.warehouse.usage)
-            if table is not None:
-                return table
+        if (table := self._navigate(state)) is not None:
+            return table
         today = datetime.now(UTC).date() if self.request.where else None
         key = repr((self.request, today)) if self.uses_cuboids else ""
         if cached := state.results.get(key):
@@ -215,6 +221,8 @@ class Query(Result):
         return table
 
     def to_reader(self, *, spread: bool = False) -> pa.RecordBatchReader:
+        if (table := self._navigate(self.warehouse.state())) is not None:
+            return table.to_reader()
         answer = self._answer()
         answer.begin()
         table = None if spread and self.request.pivot else answer.from_arrays()
@@ -237,31 +245,32 @@ class Query(Result):
         """The source of each aggregation, why the others were not chosen, and the SQL."""
         return self._answer().explain()
 
+    def _navigate(self, state: State) -> pa.Table | None:
+        arrays = state.arrays if self.uses_cuboids else None
+        return arrays.navigate(self.request, self.warehouse.usage) if arrays else None
+
     def _answer(self) -> Answer:
         return Answer(self.warehouse, self.warehouse.state(), self.request, self.uses_cuboids)
 
 
-def _text(value: str) -> str:
-    if not isinstance(value, str):
-        fix = "pass each name or expression as a string of its own."
-        raise OlapError("bad-value", f"{value!r} is not a name or SQL text.", fix)
-    return value
+def _texts(values: tuple[str, ...]) -> tuple[str, ...]:
+    for value in values:
+        if not isinstance(value, str):
+            fix = "pass each name or expression as a string of its own."
+            raise OlapError("bad-value", f"{value!r} is not a name or SQL text.", fix)
+    return values
 
 
-def _texts(values: Sequence[str]) -> tuple[str, ...]:
-    return tuple(map(_text, values))
+_measure = lru_cache(1000)(Named.parse)
 
 
-def _measure(text: str) -> Named:
-    return Named.parse(text) if "=" in _text(text) else Named(text := text.strip(), text)
-
-
+@lru_cache(1000)
 def _grouping(text: str) -> Grouping:
-    return Named.parse(text) if "=" in _text(text) or "(" in text else text
+    return Named.parse(text) if "=" in text or "(" in text else text
 
 
-def _groupings(levels: Sequence[str], expressions: Mapping[str, str]) -> tuple[Grouping, ...]:
-    return (*map(_grouping, levels), *map(Named._make, expressions.items()))
+def _groupings(levels: tuple[str, ...], expressions: Mapping[str, str]) -> tuple[Grouping, ...]:
+    return (*map(_grouping, _texts(levels)), *map(Named._make, expressions.items()))
 
 
 def _members(listed: Any) -> tuple[Any, ...]:

@@ -18,7 +18,7 @@ from olapkit.cuboids.usage import UsageLog
 from olapkit.errors import OlapError, Place
 from olapkit.planning.request import Request
 from olapkit.schema.model import Materialization, Schema
-from olapkit.storage.database import Database, MemoryDatabase
+from olapkit.storage.database import Database, MemoryDatabase, Snapshot
 from olapkit.storage.engine import Limits
 
 if TYPE_CHECKING:
@@ -53,7 +53,7 @@ class Warehouse:
         self._array_memory = array_memory or os.environ.get("OLAPKIT_ARRAY_MEMORY")
         self._asked = ARRAYS_AFTER if array_memory else 0
         self._state: State | None = None
-        self._pinned = _Pinned()
+        self._pinned, self._changing = _Pinned(), threading.Lock()
 
     def __enter__(self) -> Self:
         return self
@@ -112,11 +112,16 @@ class Warehouse:
         if state is None:
             snapshot, state = self._database.snapshot(), self._state
             if state is None or state.snapshot is not snapshot:
-                is_first, state = state is None, State(snapshot)
-                self._state = state
+                state = self._move_to(snapshot)
+        return state
+
+    def _move_to(self, snapshot: Snapshot) -> State:
+        with self._changing:
+            if self._state is None or self._state.snapshot is not snapshot:
+                is_first, self._state = self._state is None, State(snapshot)
                 if not is_first:
                     gc.collect()  # an old state is a cycle that holds a whole engine and its file
-        return state
+            return self._state
 
     def arrays(self, state: State) -> Arrays | None:
         """The state's arrays, if it has cuboids and this process has asked enough to gain."""
@@ -125,7 +130,10 @@ class Warehouse:
             if self._asked > ARRAYS_AFTER:
                 from olapkit.cuboids.arrays.serving import Arrays
 
-                state.arrays = Arrays(state.snapshot, state.router, self._array_memory)
+                with self._changing:
+                    state.arrays = state.arrays or Arrays(
+                        state.snapshot, state.router, self._array_memory
+                    )
         return state.arrays
 
     def load(

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import logging
 import os
 import sys
@@ -28,13 +30,16 @@ class _Commands(click.Group):
         return command
 
     def invoke(self, ctx: click.Context) -> object:
+        # Imports make many objects and no garbage. Searching them, also at exit, takes 80 ms.
+        gc.set_threshold(200_000)
+        atexit.register(gc.freeze)
         log, handler = logging.getLogger("olapkit"), _Progress()
         log.addHandler(handler)
         log.setLevel(logging.WARNING if ctx.params["quiet"] else logging.INFO)
         try:
             return super().invoke(ctx)
         except OlapError as error:
-            _tell(str(error))
+            tell(str(error))
             ctx.exit(1)
         except BrokenPipeError:  # the reader, such as `head`, has seen enough
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -46,10 +51,10 @@ class _Commands(click.Group):
 class _Progress(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         is_note = record.levelno >= logging.WARNING
-        _tell(f"{'Note: ' if is_note else ''}{record.getMessage()}", dim=not is_note)
+        tell(f"{'Note: ' if is_note else ''}{record.getMessage()}", dim=not is_note)
 
 
-def _tell(text: str, *, dim: bool = False) -> None:
+def tell(text: str, *, dim: bool = False) -> None:
     from olapkit.output.values import one_line
 
     click.secho("\n".join(map(one_line, text.split("\n"))), err=True, dim=dim or None)

@@ -4,6 +4,7 @@ from typing import Any
 import click
 
 from olapkit.cli import options
+from olapkit.cli.stopping import stoppable
 
 
 @click.command("drill-through")
@@ -36,4 +37,4 @@ def command(
       olapkit drill-through retail.duckdb sales --slice date.year=2025 -c product.name -o rows.csv
     """
     query = options.build_query(options.open_once(db), cube, rest)
-    query.drill_through(*columns).write(output, format)
+    stoppable(query.warehouse, lambda: query.drill_through(*columns).write(output, format))

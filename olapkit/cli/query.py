@@ -4,6 +4,7 @@ from typing import Any
 import click
 
 from olapkit.cli import options
+from olapkit.cli.stopping import stoppable
 
 
 @click.command("query")
@@ -32,4 +33,4 @@ def command(
     if explain:
         click.echo(query.explain())
     else:
-        query.write(output, format)
+        stoppable(query.warehouse, lambda: query.write(output, format))

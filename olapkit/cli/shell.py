@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from olapkit.cli import _tell, options
+from olapkit.cli import tell, options
 from olapkit.cli.stopping import stoppable
 from olapkit.errors import OlapError, Place
 
@@ -86,9 +86,9 @@ def converse(session: Session) -> None:
         try:
             stoppable(session.warehouse, partial(run, session, text))
         except OlapError as error:
-            _tell(str(error))
+            tell(str(error))
         except KeyboardInterrupt:
-            _tell("Stopped.")
+            tell("Stopped.")
         except EOFError:
             return
 
@@ -102,6 +102,6 @@ def _history() -> History:
         path.parent.mkdir(parents=True, exist_ok=True)
         os.close(os.open(path, os.O_CREAT | os.O_RDWR, 0o600))
     except OSError as error:
-        _tell(f"Note: the history will not be kept: {error}")
+        tell(f"Note: the history will not be kept: {error}")
         return InMemoryHistory()
     return FileHistory(path)

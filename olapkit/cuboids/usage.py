@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 from collections import Counter
+from collections.abc import Container
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -32,6 +33,7 @@ class UsageLog:
     def __init__(self, path: Path | None) -> None:
         self.path = path
         self._counts: dict[tuple[Any, ...], int] = {}
+        self._declared: dict[str, Container[str]] = {}
 
     def record(self, cube: Cube, scan: Scan, measures: tuple[Named, ...]) -> None:
         """Note a scan, made for a query of these measures."""
@@ -52,11 +54,11 @@ class UsageLog:
     def count(
         self, cube: Cube, levels: list[str], measures: tuple[Named, ...], distinct: bool
     ) -> None:
-        """Note a query. A measure that it defines could hold a member, so only others are kept."""
+        """Note a query of these levels and measures."""
         if self.path:
-            names = frozenset([sql for _, sql in measures if sql in cube.fact.measures])
-            shape = cube.name, frozenset(levels), names, distinct
-            self._counts[shape] = self._counts.get(shape, 0) + 1
+            query = cube.name, measures, distinct, *levels
+            self._counts[query] = self._counts.get(query, 0) + 1
+            self._declared[cube.name] = cube.fact.measures
             if len(self._counts) > MAX_SHAPES:
                 self.flush()
 
@@ -84,8 +86,12 @@ class UsageLog:
         return found
 
     def _unsaved(self) -> Counter[str]:
-        counts = self._counts.copy().items()
-        return Counter({json.dumps(shape, default=sorted): count for shape, count in counts})
+        shapes: Counter[str] = Counter()
+        for (fact, measures, distinct, *levels), count in self._counts.copy().items():
+            # A measure that a query defines could hold a member.
+            names = {sql for _, sql in measures if sql in self._declared.get(fact, ())}
+            shapes[json.dumps([fact, sorted(set(levels)), sorted(names), distinct])] += count
+        return shapes
 
     def _read(self) -> Counter[str]:
         with suppress(OSError, ValueError):

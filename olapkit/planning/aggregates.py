@@ -94,6 +94,10 @@ def zero_if_empty(term: Term, sql_type: str = "BIGINT") -> Term:
     return Formula(template("COALESCE($0, 0)"), (term,), sql_type)
 
 
+def is_zero_if_empty(term: Term) -> bool:
+    return isinstance(term, Formula) and term.template is template("COALESCE($0, 0)")
+
+
 def split(cube: Cube, node: exp.Expr) -> Term:
     """The term for one call of an aggregate."""
     node = standard_form(node)

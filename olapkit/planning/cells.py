@@ -46,7 +46,7 @@ class Builder:
     def __init__(self, context: Context, wanted: Sequence[Term]) -> None:
         self.context = _with_parents(context, wanted)
         self.cube = context.question.cube
-        self.measure = ""
+        self.measure, self._adds_rows = "", True
         self._inputs: list[Input] = []
         self._scans: dict[Any, int] = {}
 
@@ -54,6 +54,13 @@ class Builder:
         """How a term's value is computed. `name` is what a refusal calls it."""
         self.measure = name or self.measure
         return self._value(term, self.context)
+
+    def unshown_value(self, term: Term, name: str) -> Value:
+        """Like `value`, for a term that only sorts or hides cells, and so makes none appear."""
+        self._adds_rows = False
+        value = self.value(term, name)
+        self._adds_rows = True
+        return value
 
     def known(self, levels: Sequence[BoundLevel]) -> Value:
         """Whether a cell has a real member, not the unknown one, in each of `levels`."""
@@ -73,10 +80,13 @@ class Builder:
 
     def cells(self, values: Sequence[Value]) -> Cells:
         if all(each.on is not None for each in self._inputs):
+            self._scans.clear()
             self._scan(Aggregate(self.cube.name, terms.COUNT), self.context)
         return Cells(len(self.context.keys), tuple(self._inputs), tuple(values))
 
     def _add(self, node: Node, on: tuple[int, ...] | None = None) -> Ref:
+        if on is None and not self._adds_rows:
+            on = tuple(range(len(self.context.keys)))
         self._inputs.append(Input(node, on))
         return Ref(len(self._inputs) - 1, 0)
 
@@ -173,7 +183,10 @@ class Builder:
 
     def _whole(self, term: terms.Whole, context: Context) -> Value:
         if term.table is None:
-            return self._nested(term.term, context._replace(keys=(), rest=None), ())
+            # A step moves a cell among the periods, and the grand total is the same for them all.
+            grouped = {level.table for level in context.levels}
+            steps = tuple(step for step in context.steps if step.role not in grouped)
+            return self._nested(term.term, context._replace(keys=(), steps=steps, rest=None), ())
         if context.rest and context.rest.level.table == term.table:
             return self._nested(
                 term.term, context._replace(rest=None), tuple(range(len(context.keys)))
@@ -201,10 +214,18 @@ class Builder:
             else inner.value(each, self.measure)
             for each in term.operands
         ]
+        tests = [] if term.counts_unknown else [inner.known(term.levels)]
+        if any(isinstance(each, terms.OverTime) for each in terms.walk(term)):
+            # Reading other periods brings in members that have no facts in the cell itself.
+            facts = dict.fromkeys(leaf.fact for leaf in terms.aggregates(term))
+            counts = tuple(inner.value(Aggregate(fact, terms.COUNT)) for fact in facts)
+            tests.append(
+                Formula(any_of(hole(at) > 0 for at in range(len(counts))), counts, "BOOLEAN")
+            )
         aggregate = term.template
-        if not term.counts_unknown:
+        for test in tests:
             aggregate = filtered(aggregate, hole(len(values)))
-            values.append(inner.known(term.levels))
+            values.append(test)
         return self._add(Reduce(inner.cells(values), len(context.keys), aggregate))
 
     def _latest(self, term: terms.Latest, context: Context) -> Ref:

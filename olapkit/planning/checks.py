@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from olapkit.errors import Mistakes, OlapError
+from olapkit.output.numbers import NumberFormat
 from olapkit.planning import terms
 from olapkit.planning.measures import bind_measure
 from olapkit.planning.names import Cube, Model
@@ -17,6 +18,8 @@ def check_measures(model: Model) -> None:
             with mistakes.collect(measure.place):
                 for leaf in terms.aggregates(bind_measure(cube, measure.name)):
                     _check_part(cube, leaf)
+                if measure.format:
+                    NumberFormat.parse(measure.format)
                 for name in measure.ignore:
                     _check_ignored(model, name)
     mistakes.raise_any()

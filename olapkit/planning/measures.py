@@ -171,19 +171,17 @@ class _Binder:
             return self._formula(template("CAST($0 AS DOUBLE) / NULLIF($1, 0)"), (term, whole))
         step = self._step(node, name, rest)
         if name == "latest":
-            return terms.Latest(term, step.role)
+            latest = terms.Latest(term, step.role)
+            return aggregates.zero_if_empty(latest) if aggregates.is_zero_if_empty(term) else latest
         if name in _COMPARISONS:
             before = terms.OverTime(term, step._replace(name="previous"))
             return self._formula(template(_COMPARISONS[name]), (term, before))
         return terms.OverTime(term, step)
 
     def _table(self, node: exp.Expr, arguments: list[exp.Expr]) -> str:
-        tables = (self.cube.name, *self.cube.roles)
-        table = spelling(tables, arguments[0].name)
-        if table is None or len(arguments) > 1:
-            cause = f"'{to_sql(node)}' takes one dimension after the measure."
-            raise OlapError("bad-function", cause, suggest(arguments[0].name, tables, "dimensions"))
-        return table
+        if len(arguments) > 1 or not isinstance(arguments[0], exp.Column):
+            raise _misuse(node, "takes one dimension after the measure", "share(revenue, store)")
+        return self.cube.table_named(".".join(part.name for part in arguments[0].parts))
 
     def _step(self, node: exp.Expr, name: str, arguments: list[exp.Expr]) -> Step:
         step, takes = Step(name), _OVER_TIME[name]

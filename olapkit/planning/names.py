@@ -111,6 +111,16 @@ class Cube:
             self._levels[grouping] = self._find_text(grouping) or self._resolve(_parts(grouping))
         return self._levels[grouping]
 
+    def table_named(self, text: str) -> str:
+        """The role or fact that `text` names, or that it names a level of."""
+        tables = (*self.roles, self.name)
+        if table := spelling(tables, text.partition(".")[0]):
+            return table
+        if (level := self._find_text(text)) and level.table in tables:
+            return level.table
+        cause = f"'{self.name}' has no dimension '{text}'."
+        raise OlapError("unknown-dimension", cause, suggest(text, tables, "dimensions"))
+
     def declared(self, table: str, name: str) -> BoundLevel:
         if (table, name) not in self._declared:
             self._declared[table, name] = self._bind_level(table, name)

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from olapkit.errors import OlapError, suggest
+from olapkit.errors import OlapError
 from olapkit.planning.bound import BoundLevel, literal
 from olapkit.planning.names import TREE, Cube
 from olapkit.planning.request import Grouping, Request, Selection
 from olapkit.schema.expressions import to_sql
-from olapkit.schema.model import Hierarchy, spelling
+from olapkit.schema.model import Hierarchy
 
 
 def finest_and_parent(
@@ -102,17 +102,16 @@ def _at_depth(cube: Cube, request: Request, table: str, depth: int) -> Request:
 
 def _target(cube: Cube, name: str) -> tuple[str, Hierarchy | None]:
     """The dimension that `name` is, or that it is a hierarchy or level of."""
-    first, _, rest = name.partition(".")
-    tables = (*cube.fact.roles, cube.name)
-    table = spelling(tables, first)
-    if table is None:
-        cause = f"'{cube.name}' has no dimension '{first}'."
-        raise OlapError("unknown-dimension", cause, suggest(first, tables, "dimensions"))
-    definition = cube.definition(table)
-    named = next((h for h in definition.hierarchies if h.name.lower() == rest.lower()), None)
-    if rest and not named:
-        named = definition.hierarchy_of(cube.level(name).declared or "")
-    return table, named
+    table = cube.table_named(name)
+    hierarchies = cube.definition(table).hierarchies
+    if name.lower() == table.lower():
+        return table, None
+    rest = name.rpartition(".")[2].lower()
+    if named := next((each for each in hierarchies if each.name.lower() == rest), None):
+        return table, named
+    level = cube.level(name)
+    alone = Hierarchy(level.name, (level.name.partition(".")[2],))
+    return table, cube.definition(table).hierarchy_of(level.declared or "") or alone
 
 
 def _levels(cube: Cube, request: Request) -> list[BoundLevel]:
@@ -124,12 +123,12 @@ def _finest(
 ) -> tuple[BoundLevel | None, Hierarchy | None]:
     """The finest of a dimension's levels, and the hierarchy that lists the most of them."""
     own = [level for level in levels if level.table == table]
-    names = {level.declared for level in own}
+    names = {level.name.partition(".")[2]: level for level in own}
     hierarchies = [chosen] if chosen else cube.definition(table).hierarchies
-    hierarchy = max(hierarchies, key=lambda h: len(names.intersection(h.levels)), default=None)
+    hierarchy = max(hierarchies, key=lambda h: len(names.keys() & h.levels), default=None)
     listed = [name for name in hierarchy.levels if name in names] if hierarchy else []
     if listed:
-        return cube.declared(table, listed[-1]), hierarchy
+        return names[listed[-1]], hierarchy
     return (own[-1] if own and not chosen else None), None
 
 

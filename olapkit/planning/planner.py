@@ -213,9 +213,11 @@ class _Planner:
         keys = keys_of(levels) + ((_ALWAYS,) if rest and not levels else ())
         context = Context(self.question, keys, self.question.conditions, rest=rest)
         builder = Builder(context, self.question.terms)
-        values = [builder.value(term, name) for name, term in self.terms]
+        shown = len(self.request.measures)
+        values = [builder.value(term, name) for name, term in self.terms[:shown]]
+        values += [builder.unshown_value(term, name) for name, term in self.terms[shown:]]
         if having and self.having:
-            values.append(builder.value(self.having, self.request.having[0]))
+            values.append(builder.unshown_value(self.having, self.request.having[0]))
         if self.request.top is not None and levels == self.rows:
             known = builder.known(self.by[-1:])
             both = Formula(template("$0 AND $1"), (known, values[-1]), "BOOLEAN")

@@ -53,6 +53,7 @@ def windows_of(context: Context, cube: Cube) -> tuple[tuple[Window, ...], tuple[
             raise refusal(f"'{cube.name}' has no calendar '{role}'.", "name one that it has.")
         outside = any(s.name in READ_OUTSIDE and s.role == role for s in context.steps)
         in_time, conditions = _split(cube, role, conditions, strict=outside)
+        _refuse_own_dates(context, cube, role)
         question = context.question
         asked = (question.cube.name, cube.name, role, in_time, question.levels, question.facts)
         frame = cube.model.remember(("frame", *asked), _frame, question, cube, role, in_time)
@@ -64,23 +65,36 @@ def windows_of(context: Context, cube: Cube) -> tuple[tuple[Window, ...], tuple[
     return tuple(windows), conditions
 
 
+def _own_column(cube: Cube, role: str) -> tuple[Expression, str]:
+    """The fact's column that refers to a calendar, and its type."""
+    via = cube.stored(cube.name).require(cube.roles[role].via[0])
+    return field_value(column(via.name, cube.name), cube.name), via.type
+
+
+def _refuse_own_dates(context: Context, cube: Cube, role: str) -> None:
+    """Cells by the fact's own date would keep a calculation from reading any other day."""
+    own, _ = cube.model.remember(("via", cube.name, role), _own_column, cube, role)
+    moves = [at for at, step in enumerate(context.steps) if step.role == role]
+    for key in context.keys:
+        if key.level and key.stage <= moves[-1] and own.needs <= key.value.needs:
+            cause = f"'{key.level.name}' is made from the fact's own date, which has no periods."
+            raise refusal(cause, f"group by a level of '{role}', such as its day.")
+
+
 def _split(
     cube: Cube, role: str, conditions: Sequence[Condition], *, strict: bool
 ) -> tuple[tuple[Condition, ...], tuple[Condition, ...]]:
     """The conditions on time alone, and the rest."""
-    via = cube.stored(cube.name).require(cube.roles[role].via[0])
-    own = cube.model.remember(
-        ("via", cube.name, role), lambda: field_value(column(via.name, cube.name), cube.name)
-    )
+    own, own_type = cube.model.remember(("via", cube.name, role), _own_column, cube, role)
     in_time, rest = [], []
     for condition in conditions:
-        if condition.needs == own.needs and via.type == "DATE" and not cube.roles[role].level:
+        if condition.needs == own.needs and own_type == "DATE" and not cube.roles[role].level:
             day = Timeline.of(cube, role).day
             condition = Expression.over(condition.tree(lambda _: hole(0)), day)
         if condition.tables == {role}:
             in_time.append(condition)
             continue
-        by_column = own.needs <= condition.needs and is_temporal(via.type)
+        by_column = own.needs <= condition.needs and is_temporal(own_type)
         if strict and (role in condition.tables or by_column):
             cause = f"The calculation reads outside the filter on time, but {condition!r} "
             fix = f"state it as conditions on '{role}' alone, joined to the others by AND."

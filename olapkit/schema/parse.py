@@ -36,7 +36,6 @@ _STORED_KEYS = ("source", "key", "columns", *LOADING_KEYS)
 _TABLE_KEYS = (*_STORED_KEYS, "joins", "levels", "hierarchies", "description")
 _NAME = re.compile(r"(?!_)(?!.*__)[^.=\s]([^.=]*[^.=\s])?")
 _BUDGET = re.compile(r"(\d+(?:\.\d+)?|\.\d+)\s*(%|[kmgt]i?b|b)?", re.IGNORECASE)
-_FORMAT = re.compile(r"[+ -]?[$€£¥₹]?,?(\.\d{1,2})?[fde%sg]?")
 
 
 def read_schema(path: Path) -> Schema:
@@ -226,12 +225,8 @@ def _measure(name: str, node: Node) -> Measure:
     if sql and node.place:  # a stored schema has no places, and was checked
         with node.mistakes.collect(node.place):
             expressions.parse(sql)
-    pattern = node["format"].text()
-    if pattern and not _FORMAT.fullmatch(pattern):
-        fix = 'write, say, "$,.2f", ",d" or ".1%".'
-        node["format"].reject("bad-value", f"'{pattern}' is not a number format.", fix)
     description, ignore = node["description"].text(), node["ignore"].texts()
-    return Measure(name, sql or "", pattern, description, ignore, node.place)
+    return Measure(name, sql or "", node["format"].text(), description, ignore, node.place)
 
 
 def _materialization(node: Node) -> Materialization | None:

@@ -133,17 +133,15 @@ def answer(measures, by, pivot, conditions, totals, least_lines):
         for width in range(len(across) + 1) if totals else [len(across)]:
             own = down[:count] + across[:width]
             grouping = int("0" + "".join("0" if each in own else "1" for each in levels), 2)
-            hides = least_lines and not grouping
-            for key, values in cells(
-                [*measures, *["lines"] * bool(least_lines)], own, conditions
-            ).items():
-                if hides and values[-1] < least_lines:
+            hides, sales = least_lines and not grouping, grouped(kept("sales", conditions), own)
+            for key, values in cells(measures, own, conditions).items():
+                if hides and len(sales.get(key, [])) < least_lines:
                     continue
                 members = dict(zip(own, key, strict=True))
                 order = [
                     sort_value(each, members[each]) if each in own else (2, 0) for each in levels
                 ]
-                row = [*map(members.get, levels), *[grouping] * totals, *values[: len(measures)]]
+                row = [*map(members.get, levels), *[grouping] * totals, *values]
                 rows.append((order, row))
     return [row for _, row in sorted(rows, key=lambda pair: pair[0])]
 

@@ -137,6 +137,7 @@ def test_a_comparison_with_an_unfinished_period_is_noted(days, caplog):
         ("previous(days, week)", ["date.month"], "true", "week"),
         ("previous(days)", [], "true", "no level or filter"),
         ("ytd(days)", ["date.month_name"], "true", "every year"),
+        ("ytd(days)", ["t.day"], "true", "own date"),
         ("ytd(days)", ["date.month"], "date.year = 2025 or n > 1", "split"),
     ],
 )
@@ -308,3 +309,38 @@ def test_a_measure_ignores_a_dimension_only_if_it_says_so(budgeted):
     assert rows(query.slice("channel", "web")) == [[8, 30]]
     with refused("level-not-shared", "budget.goal", "sales.channel"):
         query.measures("budget.goal").by("channel").to_arrow()
+
+
+@pytest.fixture
+def visits(make):
+    schema = """
+        dimensions: {date: {calendar: {}}}
+        facts: {t: {source: t.csv, dimensions: {date: day}, levels: [who],
+                    measures: {m: sum(n)}}}"""
+    return make(schema, t="day,who,n;2024-01-05,a,1;2024-01-06,b,3;2025-03-01,a,4").cube()
+
+
+def test_the_previous_share_is_the_share_of_the_previous_cell(visits):
+    query = visits.measures("share(m)", "previous(share(m))").by("date.year")
+    assert rows(query) == [[2024, 0.5, None], [2025, 0.5, 0.5]]
+
+
+def test_per_takes_only_the_members_with_facts_in_the_cell(visits):
+    assert rows(visits.measures("avg(per(cumulative(m), who))").by("date.year")) == [
+        [2024, 2.0],
+        [2025, 5.0],
+    ]
+
+
+def test_a_measure_that_only_sorts_or_hides_adds_no_row(visits):
+    query = visits.measures("m").by("date.month")
+    expected = [["2024-01", 4], ["2025-03", 4]]
+    assert (
+        rows(query.order_by("previous(m)")) == rows(query.having("cumulative(m) > 0")) == expected
+    )
+
+
+def test_a_level_names_its_own_dimension(visits):
+    by_who = visits.measures("share(m, who)").drill_down("who")
+    assert rows(by_who) == [["a", 0.625], ["b", 0.375]]
+    assert rows(by_who.roll_up("who")) == [[1.0]]

@@ -151,10 +151,10 @@ def test_shares_ranks_and_two_steps_give_the_reference_answer(warehouse, data):
         ),
         "avg(per({}, date.month))": lambda key: mean(inside(months, key)),
     }
-    if measure != "customers":
-        expected["latest({})"] = lambda key: inside(days, key).get(
-            max(inside(days, key), default=None)
-        )
+    nothing = reference.MEASURES[measure]([])
+    expected["latest({})"] = lambda key: inside(days, key).get(
+        max(inside(days, key), default=None), nothing
+    )
     name = draw(st.sampled_from(sorted(expected)))
     for got in every_answer(query.measures(x=name.format(measure))):
         assert {tuple(row[:-1]) for row in got} == set(own)

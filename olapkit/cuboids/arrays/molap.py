@@ -128,8 +128,9 @@ def reduce(cells: Cells, cut: Slice, parts: Sequence[str]) -> Reduced:
             raise NeedsSql
         # Only a query without levels can have a row without facts.
         valid = column.valid or (None if count else cells.facts)
+        totals = column.merged(listed, groups, count, size)
         counts = None if valid is None else valid.merged(listed, groups, count, size)
-        values.append(column.vector(column.merged(listed, groups, count, size), counts))
+        values.append(column.vector(totals, counts))
     return Reduced(cut.keys(found, size), values, size, True)
 
 

@@ -45,7 +45,7 @@ class Memory:
         self.cap, self.bytes = cap, 0
         self._held: OrderedDict[Hashable, tuple[Any, int]] = OrderedDict()
         self._refused: set[Hashable] = set()
-        self._lock = threading.Lock()
+        self._lock, self._reading = threading.Lock(), threading.RLock()
 
     def __contains__(self, key: Hashable) -> bool:
         return key in self._held
@@ -56,13 +56,16 @@ class Memory:
                 self._held.move_to_end(key)
                 found: T = self._held[key][0]
                 return found
-        if key in self._refused:
+        # While one thread reads, the others do better to ask the engine than to wait.
+        if key in self._refused or not self._reading.acquire(blocking=False):
             raise NeedsSql
         try:
             found = read(*arguments)
         except (NeedsSql, duckdb.DataError):
             self._refused.add(key)
             raise NeedsSql from None
+        finally:
+            self._reading.release()
         with self._lock:
             if key not in self._held:
                 self._held[key] = found, _bytes(found)
@@ -104,6 +107,9 @@ class Arrays:
 
     def _shortcut(self, name: str) -> Shortcut:
         cube = self._router.model.cube(name)
+        if hasattr(first := self._router.sources(cube.name)[0], "shortcut"):
+            self._shortcuts[name] = first.shortcut(self._snapshot, self.memory)
+            return self._shortcuts[name]
         cuboids = [
             each for each in self._router.sources(cube.name) if isinstance(each, CuboidTable)
         ]
@@ -119,7 +125,8 @@ class Arrays:
 
     def rows(self, scan: Scan, source: Source, session: Session) -> Rows | None:
         """A scan's answer for SQL to finish, where the source's own SQL would be slow."""
-        slow = isinstance(source, Facts) or any(part.kind == "distinct" for part in scan.parts)
+        slow = isinstance(source, Facts) or hasattr(source, "reduce")
+        slow = slow or any(part.kind == "distinct" for part in scan.parts)
         if slow and not scan.windows:
             with suppress(NeedsSql, duckdb.DataError):
                 found = self._reduce(scan, source)
@@ -146,7 +153,7 @@ class Arrays:
         if isinstance(source, Facts):
             return self._from_facts(scan, source)
         found: Reduced | None = (
-            source.reduce(scan, self._snapshot) if hasattr(source, "reduce") else None
+            source.reduce(scan, self._snapshot, self.memory) if hasattr(source, "reduce") else None
         )
         if found is None:
             raise NeedsSql
@@ -164,7 +171,7 @@ class Arrays:
         cut = Slice.of(scan, self._members_of(scan.fact), source.cuboid.axes)
         return molap.reduce(self._hold(source), cut, [part.key for part in scan.parts])
 
-    def _hold(self, source: CuboidTable) -> Cells:
+    def _hold(self, source: CuboidTable, *_: object) -> Cells:
         return self.memory.get((source.store.fact, source.number), self._read, source)
 
     def _read(self, source: CuboidTable) -> Cells:

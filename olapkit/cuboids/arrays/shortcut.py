@@ -9,7 +9,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import pyarrow as pa
 
@@ -17,18 +17,27 @@ from olapkit.cuboids.arrays import molap
 from olapkit.cuboids.arrays.formulas import Evaluator, compiled, operand
 from olapkit.cuboids.arrays.members import Groups, Members
 from olapkit.cuboids.labels import NeedsSql
-from olapkit.cuboids.sources import CuboidTable
+from olapkit.cuboids.store import Cuboid, Store
 from olapkit.planning.bound import BoundLevel, Expression
 from olapkit.planning.measures import bind_measure, declared_measure
 from olapkit.planning.names import Cube
 from olapkit.planning.plan import Ref, Scan, Value, headings
 from olapkit.planning.planner import plan
 from olapkit.planning.request import Named, Request
-from olapkit.planning.terms import Aggregate, Formula, is_volatile, type_of, walk
+from olapkit.planning.terms import Aggregate, Formula, Part, is_volatile, type_of, walk
 
 _OTHER_OPTIONS = slice(Request._fields.index("where"), None)
 _NONE_GIVEN = Request("")[_OTHER_OPTIONS]
 _MOST_REMEMBERED = 2000
+
+
+class Served(Protocol):
+    """A cuboid, or fragments as one cuboid of all their axes."""
+
+    cuboid: Cuboid
+    store: Store
+
+    def form_of(self, part: Part) -> str | None: ...
 
 
 class _Measure(NamedTuple):
@@ -52,7 +61,7 @@ class _Columns:
     """Columns to group or filter by, with a bit in `sources` for each cuboid that has them."""
 
     def __init__(
-        self, members: Members, cuboids: Sequence[CuboidTable], columns: tuple[Expression, ...]
+        self, members: Members, cuboids: Sequence[Served], columns: tuple[Expression, ...]
     ) -> None:
         needs = frozenset().union(*(each.needs for each in columns))
         held = {at for each in cuboids for at in each.cuboid.axes}
@@ -87,8 +96,8 @@ class Shortcut:
         self,
         cube: Cube,
         members: Members,
-        cuboids: Sequence[CuboidTable],
-        hold: Callable[[CuboidTable], molap.Cells],
+        cuboids: Sequence[Served],
+        hold: Callable[[Any, molap.Slice, Iterable[str]], molap.Cells],
     ) -> None:
         self.cube, self._members, self._cuboids, self._hold = cube, members, cuboids, hold
         self._finishes: dict[tuple[Named, ...], _Finish] = {}
@@ -122,9 +131,8 @@ class Shortcut:
             if (flags := groups.flags(zip(members, strict=True))) is None:
                 raise NeedsSql
             filters.append((groups.axis, groups.numbers, flags))
-        keys, values, length, _ = molap.reduce(
-            self._hold(source), molap.Slice(groupings, filters), parts
-        )
+        cut = molap.Slice(groupings, filters)
+        keys, values, length, _ = molap.reduce(self._hold(source, cut, parts), cut, parts)
         columns, names = [keys[at].to_arrow() for at in headings.values()], list(headings)
         for name, finish, sql_type in measures:
             columns.append(finish(values, length).to_arrow(sql_type))
