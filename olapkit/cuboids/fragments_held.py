@@ -12,7 +12,8 @@ from olapkit.cuboids.arrays.members import Members
 from olapkit.cuboids.arrays.molap import Cells, Column, Slice
 from olapkit.cuboids.arrays.serving import Memory
 from olapkit.cuboids.design import Design
-from olapkit.cuboids.reduced import Array, NeedsSql, Reduced
+from olapkit.cuboids.labels import Array, NeedsSql
+from olapkit.cuboids.reduced import Reduced, magnitude
 from olapkit.kernels import slicing
 from olapkit.kernels.fragments import Fragment, candidates
 from olapkit.planning.plan import Scan
@@ -58,14 +59,14 @@ class HeldFragments:
             codes = {axis: level.of_cells for axis, level in fragment.levels.items()}
             return Cells(len(fragment.starts) - 1, codes, None, totals, totals[COUNT.key])
 
-        fragments = {axis: held[self._homes[axis]] for axis in shares}
-        codes = {axis: each.levels[axis].of_rows for axis, each in fragments.items()}
-        columns = {key: self._column(part) for key, part in parts.items()}
         grouped = {each.axis for each in cut.groupings}
-        kept = {axis: share >= 0 for axis, share in shares.items()}
-        filters = {
-            a: (fragments[a], own) for a, own in kept.items() if a not in grouped or not own.all()
-        }
+        codes, filters = {}, {}
+        for axis, share in shares.items():
+            fragment = held[self._homes[axis]]
+            codes[axis] = fragment.levels[axis].of_rows
+            if axis not in grouped or share[share.argmin()] < 0:
+                filters[axis] = fragment, share
+        columns = {key: self._column(part) for key, part in parts.items()}
         if not filters:
             return Cells(self._rows, codes, None, columns, holding.TALLY)
         rows, passed = candidates(filters)
@@ -92,7 +93,10 @@ class HeldFragments:
 
     def _read_part(self, part: Part) -> Column:
         design = replace(self._design, store=replace(self._store, parts=(part.key,)))
-        return holding.read_part(self._snapshot.connection, design, self._order(), part)
+        column = holding.read_part(self._snapshot.connection, design, self._order(), part)
+        # Picking scattered rows costs as much as the lines of memory that they lie in.
+        is_short = column.values.dtype == np.int32 and magnitude(column.values) < 2**15
+        return column._replace(values=column.values.astype(np.int16)) if is_short else column
 
     def _read_fragment(self, number: int) -> Fragment:
         select = f"FROM {self._store.table_sql('fragments')} WHERE fragment = {number}"

@@ -19,8 +19,8 @@ from numpy.typing import NDArray
 
 from olapkit.kernels.native import Codes, Words, ahead, kernel, lowest_bit, pointer
 
-Filter: TypeAlias = NDArray[np.bool_]
-"""Whether each member of a level is kept."""
+Filter: TypeAlias = NDArray[np.int32]
+"""A number for each member of a level, which is negative unless the member is kept."""
 
 _COMMON = 64
 """A member is common if it has one row in so many. Its bitmap is then twice its list at most."""
@@ -60,7 +60,7 @@ class Fragment(NamedTuple):
         return cls(starts.astype(np.int64), rows.astype(np.uint32), levels)
 
 
-def _bitmap(chosen: Filter) -> Words:
+def _bitmap(chosen: NDArray[np.bool_]) -> Words:
     packed = np.packbits(chosen, bitorder="little")
     return np.pad(packed, (0, -len(packed) % 8)).view("<i8")
 
@@ -70,11 +70,11 @@ def candidates(filters: Mapping[int, tuple[Fragment, Filter]]) -> tuple[Words, s
     bitmaps: dict[int, Words] = {}
     counts, rare = [], {}
     for level, (fragment, kept) in filters.items():
-        own, codes = fragment.levels[level], kept.nonzero()[0].tolist()
-        if len(codes) == 1 and codes[0] in own.bitmaps:
-            bitmaps[level] = own.bitmaps[codes[0]]
-            counts.append(own.counts[codes[0]])
-        elif codes and own.bitmaps.keys() >= set(codes):
+        own, only = fragment.levels[level], _only_member(kept)
+        if only in own.bitmaps:
+            bitmaps[level] = own.bitmaps[only]
+            counts.append(own.counts[only])
+        elif only < 0 and (codes := _members(kept)) and own.bitmaps.keys() >= codes:
             bitmaps[level] = reduce(np.bitwise_or, map(own.bitmaps.__getitem__, codes))
             counts.append(sum(map(own.counts.__getitem__, codes)))
         else:
@@ -101,10 +101,26 @@ def _cells(
 ) -> tuple[int, Fragment, Words]:
     """A fragment's cells that pass its levels' filters, after the number of their rows."""
     passing = (
-        filters[at][1].take(own.of_cells) for at, own in fragment.levels.items() if at in filters
+        filters[at][1].take(own.of_cells) >= 0
+        for at, own in fragment.levels.items()
+        if at in filters
     )
     cells = reduce(np.logical_and, passing).nonzero()[0]
     return int((fragment.starts[cells + 1] - fragment.starts[cells]).sum()), fragment, cells
+
+
+def _members(kept: Filter) -> set[int]:
+    return set(np.flatnonzero(kept >= 0).tolist())
+
+
+@kernel
+def _only_member(kept: Filter) -> int:
+    """The one member that a filter keeps, or -1 if it keeps none or several."""
+    found, count = 0, 0
+    for member in range(len(kept)):
+        if kept[member] >= 0:
+            found, count = member, count + 1
+    return found if count == 1 else -1
 
 
 @kernel

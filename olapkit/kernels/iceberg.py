@@ -14,11 +14,13 @@ from olapkit.kernels.parts import Layout, Merge, Tallies, merge
 from olapkit.kernels.search import BIT, Problem, Search, Tactics
 from olapkit.kernels.space import POSITION, code_of, field_of
 
+# `auto` decides for each partition: a chunk if it is dense, a star-tree if skew or correlation
+# will merge most of its rows, and else BUC.
 TACTICS = {
     "buc": Tactics(chunk=0.0, paths=0.0, stars=False),
     "star": Tactics(chunk=0.0, paths=math.inf, stars=True),
     "multiway": Tactics(chunk=4.0, paths=0.5, stars=False),
-    "auto": Tactics(chunk=4.0, paths=0.5, stars=True, levels=4, rows=256),
+    "auto": Tactics(chunk=4.0, paths=0.25, stars=True, levels=4, rows=256),
 }
 _SAMPLE = 1 << 14
 _PACKED_TOGETHER = 1 << 15

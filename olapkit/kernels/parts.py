@@ -158,7 +158,7 @@ class Part:
         if self.how == "count":
             return min(max(math.ceil(bound), 0), 2**62)
         floating = pa.types.is_floating(self.type)
-        slack = abs(bound) / 10**6
+        slack = abs(bound) / 10**6 + Fraction(1, 10**300)  # -0.0 reaches 0
         bound = bound + slack if self.how == "min" else bound - slack
         if floating:
             word = np.array([float(bound)]).view(np.int64)

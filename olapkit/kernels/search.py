@@ -104,7 +104,7 @@ class Search:
         longest = int(tasks[:, Task._fields.index("rows")].max())
         self._space = Space(
             source=source,
-            arena=np.empty((2 * longest + 2, source.shape[1]), np.int64),
+            arena=np.empty((3 * longest + 2, source.shape[1]), np.int64),
             tasks=np.empty((len(tasks) + sizes.sum(), len(Task._fields)), np.int64),
             cells=np.empty((BATCH + max(widest, CHUNK), source.shape[1] + 1), np.int64),
             used=np.array([len(tasks), 0], np.int64),

@@ -152,3 +152,26 @@ def test_ctrl_c_stops_a_huge_cube_and_leaves_the_warehouse(tmp_path):
             process.kill()
     assert process.returncode != 0
     assert path.read_bytes() == before
+
+
+def test_a_fact_counts_once_for_each_member_under_a_bridge(tmp_path):
+    tables = {
+        "books": {"book": [1, 2, 3], "shelf": ["a", "a", "b"]},
+        "authors": {"author": [1, 2], "name": ["Ann", "Bo"]},
+        "credits": {"book": [1, 1, 2, 3], "author": [1, 2, 1, 2]},
+    }
+    source = {name: str(tmp_path / f"{name}.parquet") for name in tables}
+    for name, columns in tables.items():
+        pq.write_table(pa.table(columns), source[name])
+    bridge = {"source": source["credits"], "key": "book", "member": "author"}
+    books = {"source": source["books"], "dimensions": {"author": {"via": "book", "bridge": bridge}}}
+    author = {"source": source["authors"], "key": "author"}
+    cube = olapkit.build({"dimensions": {"author": author}, "facts": {"books": books}}).cube()
+    cells = cube.by("author.name", "shelf").iceberg(2).to_arrow().to_pylist()
+    assert [tuple(cell.values()) for cell in cells] == [
+        ("Ann", "a", 0, 2),
+        ("Ann", None, 1, 2),
+        ("Bo", None, 1, 2),
+        (None, "a", 2, 2),
+        (None, None, 3, 3),
+    ]

@@ -75,6 +75,13 @@ def test_a_sum_prunes_only_if_no_value_is_negative(first, prunes):
     assert sum(len(cells.counts) for cells in batches) == (2 if prunes else 4)
 
 
+def test_a_negative_zero_reaches_zero():
+    rows = Rows(2, [np.array([0, 1])], [pa.array([-0.0, -1.0])])
+    levels, bounds = Levels((2,), (None,)), [(0, Fraction(0))]
+    batches = iceberg_cells(levels, rows, ["max"], support=1, bounds=bounds)
+    assert sum(len(cells.counts) for cells in batches) == 2
+
+
 def test_batches_are_bounded_and_repeatable(facts_from, monkeypatch):
     monkeypatch.setattr(search, "BATCH", 200)
     facts = facts_from(0, lengths=[3000], sizes=[40])
