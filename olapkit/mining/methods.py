@@ -26,7 +26,7 @@ from olapkit.mining.reading import refuse_totals
 F = TypeVar("F", bound=Callable[..., Any])
 REQUIRED = inspect.Parameter.empty
 
-_LISTS = (Sequence, list, tuple)
+_LISTS: tuple[Any, ...] = (Sequence, list, tuple)
 _MAPPINGS = (Mapping, dict)
 _WORDS = {
     str: "text",

@@ -119,7 +119,7 @@ def _with_column(q: Query, name: str) -> tuple[Query, str]:
         raise OlapError("bad-query", "Cells have no row id.", "ask for the query without levels.")
     own = q if q.request.measures else q.measures(*shape.measures)
     if not spelling(cube_of(q).fact.measures, named.sql) and (level := level_of(q, named.sql)):
-        return (q if level.name in shown else own.by(named.sql)), level.name
+        return (q if level.name in shown else _open_to(own, name).by(named.sql)), level.name
     measured = own.measures(**{named.name: named.sql})
     try:
         return measured, measured.shape.measures[-1]
@@ -128,7 +128,14 @@ def _with_column(q: Query, name: str) -> tuple[Query, str]:
             cube_of(q).value(named.sql)
         except OlapError:
             raise error from None
-        return own.by(**{named.name: named.sql}), named.name
+        return _open_to(own, name).by(**{named.name: named.sql}), named.name
+
+
+def _open_to(q: Query, name: str) -> Query:
+    if q.request.top is not None:
+        cause = f"'{name}' is not among the query's levels, and one more would change its top list."
+        raise OlapError("bad-query", cause, "group by it too, or use an order and a limit.")
+    return q
 
 
 def _identity(q: Query, column: str) -> tuple[list[str], list[str]]:

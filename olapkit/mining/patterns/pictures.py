@@ -26,8 +26,8 @@ def supports(table: pa.Table, column: str, title: str) -> Any:
 
 
 def rules(table: pa.Table, title: str) -> Any:
-    """A point for each of the first rules."""
-    shown = table.slice(0, _POINTS).to_pydict()
+    """A point for each of the first rules, with the best on top."""
+    shown = {name: values[::-1] for name, values in table.slice(0, _POINTS).to_pydict().items()}
     sides = zip(shown["antecedent"], shown["consequent"], strict=True)
     points = {
         "type": "scatter",
@@ -59,8 +59,7 @@ def symbols(table: pa.Table, title: str) -> Any:
         }
         for name, rows in lines.items()
     ]
-    xaxis = {"categoryorder": "category ascending"}
-    return figure(traces, title, xaxis=xaxis, yaxis={"title": "standard deviations"})
+    return figure(traces, title, yaxis={"title": "standard deviations"})
 
 
 def tiled(cells: Floats, rows: list[Any], columns: list[Any], title: str) -> Any:

@@ -226,3 +226,5 @@ def test_cells_are_read_when_the_query_has_levels(galaxy):
     expected = Counter((row["product.family"],) for row in cells.to_arrow().to_pylist())
     result = mining.itemsets(cells, basket="month", item="family", min_support=1, max_size=1)
     assert counts(result) == expected != {}
+    with pytest.raises(OlapError, match="would change its top list"):
+        mining.itemsets(cells.top(1), basket="month", item="store.region")
