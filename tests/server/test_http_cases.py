@@ -71,6 +71,7 @@ def test_http_agrees_with_python(name, reference_data, serve, tmp_path):
         python = options.build_query(warehouse, parameters.pop("cube"), parameters).to_arrow()
         for cuboids in (True, False):
             stream = client.post("api/query", json=body | {"format": "arrow", "cuboids": cuboids})
+            assert stream.status_code == 200, stream.text
             table = pa.ipc.open_stream(stream.content).read_all()
             assert table.schema == python.schema, case["name"]
             assert table.to_pylist() == comparable(python.to_pylist()), case["name"]
