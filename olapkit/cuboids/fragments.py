@@ -31,6 +31,8 @@ from olapkit.schema.expressions import to_sql
 from olapkit.schema.model import Materialization
 
 if TYPE_CHECKING:
+    from olapkit.cuboids.arrays.serving import Memory
+    from olapkit.cuboids.arrays.shortcut import Shortcut
     from olapkit.cuboids.fragments_held import HeldFragments
     from olapkit.cuboids.reduced import Reduced
     from olapkit.storage.database import Snapshot
@@ -140,15 +142,27 @@ class Fragments:
                 return f"does not compute {part.key}"
         return None
 
-    def reduce(self, scan: Scan, snapshot: Snapshot) -> Reduced:
-        if self._held is None:
-            from olapkit.cuboids.arrays.serving import DEFAULT_MEMORY, Memory
-            from olapkit.cuboids.fragments_held import HeldFragments
-            from olapkit.schema.parse import parse_budget
+    def form_of(self, part: Part) -> str | None:
+        """To the arrays' shortcut, fragments are one cuboid of all their axes."""
+        return "stored" if part.kind in _KINDS and part.key in self.store.columns else None
 
-            memory = Memory(parse_budget(DEFAULT_MEMORY, 0))
+    def held(self, snapshot: Snapshot, memory: Memory) -> HeldFragments:
+        if self._held is None:
+            from olapkit.cuboids.fragments_held import HeldFragments
+
             self._held = HeldFragments(Design.of(self.cube, self.store), snapshot, memory)
-        return self._held.reduce(scan)
+        return self._held
+
+    def reduce(self, scan: Scan, snapshot: Snapshot, memory: Memory) -> Reduced:
+        return self.held(snapshot, memory).reduce(scan)
+
+    def shortcut(self, snapshot: Snapshot, memory: Memory) -> Shortcut:
+        from olapkit.cuboids.arrays.shortcut import Shortcut
+
+        held = self.held(snapshot, memory)
+        return Shortcut(
+            self.cube, held.members, [self], lambda _, cut, parts: held.cells(cut, parts)
+        )
 
     def rows(self, scan: Scan, session: Session) -> scans.Rows:
         if isinstance(scan, _Check):
