@@ -46,9 +46,11 @@ class Design:
 
     @classmethod
     def of(cls, cube: Cube, store: Store) -> Design:
-        """Bind a published store, which always agrees with its schema."""
+        """Bind a published store. It agrees with its schema, unless sqlglot now spells it anew."""
         design = cube.model.remember(("design", cube.name), lambda: cls.bind(cube, store))
-        assert design is not None
+        if design is None:
+            cause = f"The cuboids of '{cube.name}' were stored by other versions of the libraries."
+            raise OlapError("other-version", cause, "run 'olapkit materialize' to renew them.")
         return design
 
     def types(self) -> tuple[str, ...]:

@@ -16,19 +16,10 @@ Array = NDArray[Any]
 
 
 @kernel
-def group_members(shares: Array, numbers: Array, stride: int) -> None:
-    """Add to the share of each member that is still kept its group's number, times `stride`."""
+def filter_members(shares: Array, numbers: Array, kept: Array, filtered: Array) -> None:
+    """Copy the shares, and drop each member whose group is not `kept`."""
     for member in range(len(shares)):
-        if shares[member] >= 0:
-            shares[member] += numbers[member] * stride
-
-
-@kernel
-def filter_members(shares: Array, numbers: Array, kept: Array) -> None:
-    """Drop each member whose group is not `kept`."""
-    for member in range(len(shares)):
-        if not kept[numbers[member]]:
-            shares[member] = -1
+        filtered[member] = shares[member] if kept[numbers[member]] else -1
 
 
 @kernel

@@ -9,7 +9,7 @@ from sqlglot import exp
 
 from olapkit.layout.tables import StoredTable, column, picked_label
 from olapkit.schema import expressions
-from olapkit.schema.model import Level, Table
+from olapkit.schema.model import Dimension, Level, Table
 
 
 class LevelSql(NamedTuple):
@@ -41,6 +41,10 @@ def level_sql(
         labels = [_label(stored, table.levels[each], alias)[0] for each in hierarchy.levels]
         return LevelSql(_close_gap(labels, hierarchy.levels.index(level.name)), key, sort)
     label, position = _label(stored, level, alias)
+    if sort and not (isinstance(table, Dimension) and table.is_generated):
+        # The unknown member stays one, and last, whatever its rows would sort by.
+        known = expressions.operand((key or label).copy()).is_(exp.null()).not_()
+        sort = exp.Case().when(known, sort, copy=False)
     return LevelSql(label, key, sort or position)
 
 

@@ -215,7 +215,10 @@ def _refuse_repeated_values(cube: Cube, node: exp.Expr) -> None:
             f"'{to_sql(node)}' would count '{column_name}' once for each row of '{cube.name}', "
             f"but it belongs to '{owner}'."
         )
-        raise OlapError("repeated-value", cause, f"make '{owner}' a fact, and aggregate it there.")
+        fix = f"make '{owner}' a fact, and aggregate it there."
+        if owner in cube.model.cubes:
+            fix = f"declare the measure in the fact '{owner}', and ask for it as {owner}.NAME."
+        raise OlapError("repeated-value", cause, fix)
 
 
 def _value_columns(node: exp.Expr) -> Iterator[exp.Column]:

@@ -8,6 +8,7 @@ from typing import Any
 from sqlglot import exp
 
 from olapkit.errors import OlapError
+from olapkit.layout.tables import quote
 from olapkit.planning import navigation, terms, windows
 from olapkit.planning.aggregates import filtered, template
 from olapkit.planning.bound import (
@@ -201,7 +202,18 @@ class Builder:
             kept |= {
                 positions[ours.value]: key for ours, key in _parent_keys(context, finest, parent)
             }
-        return self._nested(term.term, context._replace(keys=tuple(kept.values())), tuple(kept))
+        whole = self._nested(term.term, context._replace(keys=tuple(kept.values())), tuple(kept))
+        if finest and parent and parent not in context.levels and self._has_unlabelled(finest):
+            operands = self.known([finest]), whole
+            return Formula(when(hole(0), hole(1)), operands, terms.type_of(term))
+        return whole
+
+    def _has_unlabelled(self, level: BoundLevel) -> bool:
+        """Whether a level's unknown member holds rows of its table, and so of several parents."""
+        model, table = self.cube.model, self.cube.owner(level.table).definition(level.table)
+        test = " AND ".join(f"{each} IS NULL" for each in level.columns)
+        select = f"SELECT 1 FROM {quote(table.name)} {quote(level.table)} WHERE {test} LIMIT 1"
+        return bool(model.remember(("column", select), model.inspector.column, select))
 
     def _per(self, term: terms.Per, context: Context) -> Ref:
         levels = dict.fromkeys(each for level in term.levels for each in level.path)

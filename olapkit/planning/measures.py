@@ -126,12 +126,18 @@ class _Binder:
         if function_name(node) in CALCULATIONS:
             return self._calculation(node)
         if isinstance(node, exp.Filter) and not _members_calls(node.expression):
-            condition = self.cube.expression(node.expression.this, columns_first=True)
-            require_boolean(self.cube.type_of(condition), to_sql(node.expression.this))
-            return _restrict(self.term(node.this), condition)
+            return self._filtered(self.term(node.this), node.expression.this)
         if isinstance(node, exp.Filter) or is_aggregate(node):
             return self._per(node) if _members_calls(node) else self._aggregate(node)
         return None
+
+    def _filtered(self, term: Term, tree: exp.Expr) -> Term:
+        """A filter's names are those of the measure's own fact, if it has just one."""
+        facts = {leaf.fact for leaf in terms.aggregates(term)}
+        cube = self.cube.model.cubes[facts.pop()] if len(facts) == 1 else self.cube
+        condition = cube.expression(tree, columns_first=True)
+        require_boolean(cube.type_of(condition), to_sql(tree))
+        return _restrict(term, condition)
 
     def _aggregate(self, node: exp.Expr) -> Term:
         try:
@@ -152,7 +158,7 @@ class _Binder:
         except OlapError:
             fix = suggest(name, known, "measures")
         else:
-            fix = f"it is a column, so aggregate it, as in sum({name})."
+            fix = f"it is a column: aggregate it, as in max({name}), or test it in 'where'."
         raise OlapError("unknown-measure", f"'{self.cube.name}' has no measure '{name}'.", fix)
 
     def _calculation(self, node: exp.Expr) -> Term:
@@ -189,7 +195,9 @@ class _Binder:
         for argument in arguments:
             parts = argument.parts if isinstance(argument, exp.Column) else [argument]
             for word in (part.name.lower() for part in parts):
-                if "count" in takes and argument.is_int and word.isdecimal() and int(word):
+                if "count" in takes and argument.is_number:
+                    if not argument.is_int or argument.to_py() < 1:
+                        raise _misuse(node, "needs 1 or more periods", f"{name}(revenue, 3)")
                     step = step._replace(periods=int(word))
                 elif "unit" in takes and word in UNITS:
                     step = step._replace(unit=word)

@@ -17,6 +17,7 @@ from olapkit.planning import predicates
 from olapkit.planning.bound import BoundLevel, Condition, Expression, Field, hole
 from olapkit.planning.request import Grouping, Named
 from olapkit.schema import expressions
+from olapkit.schema.calendars import coarser
 from olapkit.schema.model import Dimension, Fact, Role, Schema, Table, find, spelling
 
 T = TypeVar("T")
@@ -24,10 +25,6 @@ TREE = "_tree"
 """A role `employee` in a tree comes with `employee_tree`: each fact's member and its ancestors."""
 
 _MOST_REMEMBERED = 5000
-_COARSER = {
-    "day": None,
-    "month": ("year", "quarter", "month_name", "fiscal_year", "fiscal_quarter"),
-}
 
 
 class Inspector(Protocol):
@@ -204,13 +201,14 @@ class Cube:
 
     def _above(self, level: BoundLevel) -> Mapping[str, Expression]:
         levels = [*level.ancestors, level]
-        if level.declared and level.table in self.roles:
-            dimension = self.dimension(level.table)
-            if dimension.calendar and dimension.is_generated and level.declared in _COARSER:
-                names = list(_COARSER[level.declared] or dimension.levels)
-                if dimension.calendar.pattern and level.declared == "month":
-                    names = [name for name in names if not name.startswith("fiscal")]
-                levels += [self.declared(level.table, name) for name in names]
+        dimension = self.dimension(level.table) if level.table in self.roles else None
+        if dimension and dimension.is_generated and dimension.calendar and level.declared:
+            names = (
+                dimension.levels
+                if level.declared == "day"
+                else coarser(dimension.calendar, level.declared)
+            )
+            levels += [self.declared(level.table, name) for name in names]
         return {column.sql: column for each in levels for column in each.columns}
 
     def name_of(self, field: Field) -> str:
@@ -249,7 +247,7 @@ class Cube:
     def _find(self, parts: Sequence[str]) -> BoundLevel | None:
         *qualifiers, name = parts
         if not qualifiers:
-            return self._in_table(self.name, name) or self._in_roles(name)
+            return self._in_table(self.name, name) or self._in_roles(name) or self._only_level(name)
         join = qualifiers[1] if len(qualifiers) == 2 else None
         if table := spelling((self.name, *self.roles), qualifiers[0]):
             return self._column(table, name, join) if join else self._in_table(table, name)
@@ -275,7 +273,16 @@ class Cube:
         if column is None:
             return None
         value = field_value(layout.column(column.name, table), table)
-        return BoundLevel(f"{table}.{column.name}", table, value)
+        hider = spelling(self.definition(table).levels, column.name)
+        is_hidden = hider is not None and self.declared(table, hider).label != value
+        owner = f"{column.join or self.stored(table).name}." if is_hidden else ""
+        return BoundLevel(f"{table}.{owner}{column.name}", table, value)
+
+    def _only_level(self, name: str) -> BoundLevel | None:
+        """A dimension's name stands for its level, if it has just one."""
+        role = spelling(self.fact.roles, name)
+        levels = list(self.dimension(role).levels) if role else []
+        return self.declared(role, levels[0]) if role and len(levels) == 1 else None
 
     def _in_roles(self, name: str) -> BoundLevel | None:
         found = [level for role in self.fact.roles if (level := self._in_table(role, name))]

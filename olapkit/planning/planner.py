@@ -100,7 +100,7 @@ class _Planner:
             self._outputs(),
             tuple(layers),
             order,
-            limit=None if spread else request.limit,
+            limit=None if spread or (self.columns and request.limit) else request.limit,
             has_grouping=request.totals or request.sets is not None,
             has_other=request.other,
             nested=request.totals,
@@ -124,6 +124,7 @@ class _Planner:
     def _check(self) -> None:
         request = self.request
         names = [each.name for each in self.levels] + [each.name for each in request.measures]
+        names += ["_grouping"] * (request.totals or bool(request.sets)) + ["_other"] * request.other
         if len(set(map(str.lower, names))) < len(names):
             twice = next(n for n in names if sum(n.lower() == m.lower() for m in names) > 1)
             cause = f"Two columns of the result would be called '{twice}'."
@@ -158,11 +159,13 @@ class _Planner:
         for at, (name, _) in enumerate(self.terms):
             if name.lower() == plain:
                 return [Sort(False, at, descending)]
+        if plain.isdecimal():
+            raise OlapError("bad-query", f"'{item}' would sort by a constant.", "name the column.")
         level = next((each for each in self.levels if each.name.lower() == plain), None)
-        if level is None and not declared_measure(self.cube, text):
-            with suppress(OlapError):
-                level = self.cube.level(text)
-        if level is None:
+        with suppress(OlapError):
+            level = level or self.cube.level(text)
+        is_shown = level is not None and any(level.label in each.columns for each in self.levels)
+        if level is None or (not is_shown and declared_measure(self.cube, text)):
             self.terms.append((text, bind_measure(self.cube, text, self.defined)))
             return [Sort(False, len(self.terms) - 1, descending)]
         for shown, positions in zip(self.levels, key_positions(self.levels), strict=True):
@@ -296,7 +299,15 @@ def _shown(asked: Sequence[BoundLevel], elsewhere: Sequence[BoundLevel]) -> Leve
 
 
 def _items(text: str) -> list[str]:
-    return [text] if re.search(r"""[('"\[]""", text) else text.split(",")
+    """Split at the commas that stand outside brackets and quotes."""
+    items, depth = [""], 0
+    for token in re.findall(r"""'[^']*'|"[^"]*"|.""", text, re.DOTALL):
+        depth += (token in "([{") - (token in ")]}")
+        if token == "," and not depth:
+            items.append("")
+        else:
+            items[-1] += token
+    return items
 
 
 def _format(cube: Cube, text: str) -> str | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -109,9 +110,14 @@ class Stepper:
             cause = f"'{name}' needs periods, but the query has no level or filter on time."
             raise refusal(cause, f"group or slice by a level of '{self.timeline.role}'.")
         if name == "rolling":
-            return lambda days: self._rolling(step, days)
+            return self._on_each_stretch(partial(self._rolling, step))
         self._note_unfinished(cells)
-        return lambda days: self._previous(step, days)
+        return self._on_each_stretch(partial(self._previous, step))
+
+    def _on_each_stretch(self, move: Callable[[Days], Days]) -> Callable[[Days], Days]:
+        """A calendar skips the centuries before a placeholder date, and no count crosses them."""
+        stretches = self.timeline.stretches
+        return lambda days: sum(move(days & each) & each for each in stretches if days & each)
 
     def _periods(self, unit: str, calculation: str) -> Periods:
         """The periods of a unit, which must not cut across the query's."""

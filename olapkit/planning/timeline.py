@@ -77,6 +77,12 @@ class Timeline:
     def years(self) -> frozenset[int]:
         return frozenset(day.year for day in self.days)
 
+    @cached_property
+    def stretches(self) -> list[Days]:
+        """Its days, split where it skips some."""
+        unbroken = Periods([day.toordinal() - at for at, day in enumerate(self.days)])
+        return [unbroken.days(at) for at in range(len(unbroken.labels))]
+
     def column(self, sql: str) -> list[Any]:
         """The value of an expression on each day."""
         select = f"SELECT {sql} FROM {self._from} WHERE {self.day} IS NOT NULL ORDER BY {self.day}"

@@ -32,7 +32,12 @@ def choose_role(context: Context, term: Term, name: str) -> str:
     roles = [role for role in roles if all(role in cube.roles for cube in others)]
     if not roles:
         fix = "give the fact a dimension that has 'calendar: {}'."
-        raise refusal(f"'{name}' needs a calendar, and '{first.name}' has none.", fix)
+        lack = (
+            "its facts share no role in one"
+            if set(others) - {first}
+            else f"'{first.name}' has none"
+        )
+        raise refusal(f"'{name}' needs a calendar, and {lack}.", fix)
     grouped = {level.table for level in (*question.levels, *context.levels)}
     filtered = {table for each in question.conditions for table in each.tables}
     for used in (grouped, filtered):
@@ -95,6 +100,11 @@ def _split(
             in_time.append(condition)
             continue
         by_column = own.needs <= condition.needs and is_temporal(own_type)
+        if strict and by_column and condition.needs == own.needs:
+            cause = (
+                f"The calculation reads other days, but {condition!r} tests the fact's own time."
+            )
+            raise refusal(cause, f"state it on a level of '{role}', such as its day.")
         if strict and (role in condition.tables or by_column):
             cause = f"The calculation reads outside the filter on time, but {condition!r} "
             fix = f"state it as conditions on '{role}' alone, joined to the others by AND."
@@ -192,22 +202,26 @@ def _spans(
 
 
 def coarsen(cube: Cube, conditions: tuple[Condition, ...]) -> tuple[Condition, ...]:
-    """Restate conditions on days that keep whole months as a cut, which more sources can serve."""
-    on_days: dict[str, list[Condition]] = {}
+    """Restate conditions on time that keep whole periods as a cut, which more sources can serve.
+
+    The periods are months, or those of the facts if they are coarser than days.
+    """
+    too_fine: dict[str, list[Condition]] = {}
     for each in conditions:
-        if isinstance(each, Expression) and len(each.fields) == 1 and not each.is_volatile:
-            role = each.fields[0].table
-            is_generated = cube.is_calendar(role) and cube.dimension(role).is_generated
-            if is_generated and each.needs == cube.declared(role, "day").label.needs:
-                on_days.setdefault(role, []).append(each)
-    for role, found in on_days.items():
-        timeline = Timeline.of(cube, role)
-        kept, months = timeline.kept(found), timeline.periods("month")
-        if months.widen(kept) == kept and not timeline.keeps_unknown(found):
-            cut = Cut(
-                [timeline.label("month")], [(months.labels[at],) for at in months.touched(kept)]
+        role = each.fields[0].table if len(each.tables) == 1 and not each.is_volatile else ""
+        if cube.is_calendar(role) and cube.dimension(role).is_generated:
+            on_days = (
+                isinstance(each, Expression)
+                and each.needs == cube.declared(role, "day").label.needs
             )
-            conditions = (*(each for each in conditions if each not in found), cut)
+            if on_days or cube.lacks(each):
+                too_fine.setdefault(role, []).append(each)
+    for role, found in too_fine.items():
+        timeline, level = Timeline.of(cube, role), cube.roles[role].level or "month"
+        kept, cut = timeline.kept(found), timeline.periods(level)
+        if cut.widen(kept) == kept and not timeline.keeps_unknown(found):
+            members = Cut([timeline.label(level)], [(cut.labels[at],) for at in cut.touched(kept)])
+            conditions = (*(each for each in conditions if each not in found), members)
     return conditions
 
 

@@ -2,12 +2,27 @@
 
 from __future__ import annotations
 
+import re
+
 from olapkit.errors import suggest
 from olapkit.schema.document import Node
 from olapkit.schema.model import Calendar, Hierarchy, Level, spelling
 
 UNITS = ("year", "quarter", "month", "week", "day")
 WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
+_LABELS = {
+    "quarter": (r"\d{4}-Q[1-4]", "2025-Q1"),
+    "month": (r"\d{4}-(0[1-9]|1[0-2])", "2025-01"),
+    "week": (r"\d{4}-W\d\d", "2025-W01"),
+    "fiscal_quarter": (r"FY\d+-Q[1-4]", "FY2025-Q1"),
+    "fiscal_month": (r"FY\d+-P\d\d", "FY2025-P01"),
+    "fiscal_week": (r"FY\d+-W\d\d", "FY2025-W01"),
+    "month_name": (
+        "(Jan|Febr)uary|March|April|May|June|July|August|(Septem|Octo|Novem|Decem)ber",
+        "January",
+    ),
+    "weekday": ("|".join(map(str.title, WEEKDAYS)), "Monday"),
+}
 _SORTS = {
     "month_name": "month_number",
     "weekday": "weekday_number",
@@ -67,3 +82,18 @@ def generated_levels(calendar: Calendar | None) -> tuple[dict[str, Level], tuple
     names = [*(name for hierarchy in hierarchies for name in hierarchy.levels), *cyclic]
     levels = {name: Level(name, name, sort=_SORTS.get(name), unique=True) for name in names}
     return levels, tuple(hierarchies)
+
+
+def coarser(calendar: Calendar, level: str) -> list[str]:
+    """The levels, other than its ancestors, that a generated calendar's period determines."""
+    months = {"month": 1, "quarter": 3, "year": 12}.get(level)
+    found = ["month_name"] if level == "month" else []
+    if months and not calendar.pattern and (calendar.fiscal_year_start - 1) % months == 0:
+        found += ["fiscal_year", "fiscal_quarter"][: 1 if level == "year" else 2]
+    return found
+
+
+def example_label(level: str, label: str) -> str | None:
+    """An example of a generated calendar's labels, if `label` cannot be one of them."""
+    pattern, example = _LABELS.get(level, (".*", None))
+    return None if re.fullmatch(pattern, label) else example

@@ -176,7 +176,7 @@ def _moved(level, days, unit):
     )
     if days == whole:
         return target
-    if level in ("month", "week"):
+    if level == "week":
         return [new for old, new in zip(whole, target, strict=False) if old in days]
     moved = []
     old_months, new_months = (
@@ -185,9 +185,9 @@ def _moved(level, days, unit):
     for old, new in zip(old_months, new_months, strict=True):
         source, goal = members_days("month")[old], members_days("month")[new]
         part = [day for day in source if day in days]
-        moved += (
-            goal if part == source else [day for day in goal if day.day in {d.day for d in part}]
-        )
+        to_the_end = source[-1] in part and (len(part) > 1 or source[-1] + timedelta(1) in days)
+        numbers = {day.day for day in part} | set(range(len(source), 32) if to_the_end else ())
+        moved += [day for day in goal if day.day in numbers]
     return moved
 
 

@@ -344,3 +344,46 @@ def test_a_level_names_its_own_dimension(visits):
     by_who = visits.measures("share(m, who)").drill_down("who")
     assert rows(by_who) == [["a", 0.625], ["b", 0.375]]
     assert rows(by_who.roll_up("who")) == [[1.0]]
+
+
+def test_a_stretch_across_a_months_end_keeps_its_extra_days(days):
+    query = days.measures("previous(days, year)").where("day between '2025-02-15' and '2025-03-05'")
+    assert rows(query) == [[20]]
+
+
+def test_a_placeholder_date_is_no_neighbour(make):
+    t = make(with_calendar("{}"), t="day,n;1900-01-01,9;2024-05-01,1;9999-12-31,7").cube()
+    assert rows(t.measures("rolling(days, 5)").by("date.year").slice("date.year", 2024)) == [
+        [2024, 1]
+    ]
+
+
+def test_a_period_is_written_in_its_own_form(days):
+    for level, member, example in [("month", "2025-1", "2025-01"), ("quarter", "Q1", "2025-Q1")]:
+        with refused("bad-member", example):
+            days.slice(f"date.{level}", member).to_arrow()
+
+
+def test_an_unlabelled_member_is_the_unknown_one(make):
+    schema = """
+        dimensions:
+          d:
+            source: d.csv
+            key: id
+            levels: {c: {unique: true, sort: o}}
+            hierarchies: {h: [p, c]}
+        facts: {t: {source: t.csv, dimensions: {d: id}, measures: {m: sum(n)}}}"""
+    t = make(schema, d="id,p,c,o;1,x,a,2;2,x,,1", t="id,n;1,1;2,3;9,2").cube()
+    query = t.measures("m", "rank(m)", "share(m, d)").by("c")
+    assert rows(query) == [["a", 1, 1, 0.25], [None, 5, None, None]]
+
+
+def test_whole_quarters_can_be_named_by_finer_levels(make):
+    schema = """
+        dimensions: {date: {calendar: {fiscal_year_start: 4}}}
+        facts: {t: {source: t.csv, dimensions: {date: {via: day, level: quarter}}}}"""
+    t = make(schema, t="day,n;2024-01-01,1;2024-04-01,1").cube()
+    assert rows(t.dice({"date.month": ["2024-01", "2024-02", "2024-03"]})) == [[1]]
+    assert rows(t.by("date.fiscal_year")) == [[2024, 1], [2025, 1]]
+    with refused("level-not-shared", "date.day"):
+        t.where("date.day < '2024-02-01'").to_arrow()

@@ -249,3 +249,21 @@ def test_a_later_fact_without_a_member_is_still_counted(sales):
     )
     assert rows(sales.by("state")) == [["ME", 20], ["OR", 20], [None, 2]]
     assert rows(sales.by("date.year"))[-1] == [None, 2]
+
+
+def test_order_takes_a_list_and_refuses_a_constant(sales):
+    assert rows(sales.by("date.year").order_by("round(units, -1) desc, year desc")) == [
+        [2025, 19],
+        [2024, 21],
+    ]
+    with refused("bad-query", "constant"):
+        sales.by("date.year").order_by("2 desc").to_arrow()
+
+
+def test_a_limit_leaves_a_pivots_only_row_whole(sales):
+    assert rows(sales.pivot("date.year").limit(1)) == [[2024, 21], [2025, 19]]
+
+
+def test_a_filter_names_the_columns_of_its_measures_fact(warehouse):
+    ours = warehouse.cube("sales").measures("returns.refunds filter (where amount > 5)")
+    assert rows(ours) == rows(warehouse.cube("returns").measures("refunds").where("amount > 5"))

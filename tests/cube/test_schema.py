@@ -53,7 +53,7 @@ def test_mistakes_in_measures_are_reported_together_and_nothing_is_written(make,
               loop: loop + 1
               words: sum(shop)
     """
-    with refused("unknown-level", "write 'amount'", "sum(amount)") as raised:
+    with refused("unknown-level", "write 'amount'", "max(amount)") as raised:
         make(schema, sales=SALES)
     assert places(raised) == [
         (5, "unknown-level"),

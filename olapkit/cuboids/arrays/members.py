@@ -24,6 +24,9 @@ from olapkit.storage.database import Snapshot
 _PLAIN = {"string": str, "int64": int, "int32": int, "date32[day]": date, "bool": bool}
 
 
+_MOST_SHARES = 20_000
+
+
 class Groups:
     """An axis's members grouped by some columns: each member's group, numbered in sorted order."""
 
@@ -31,15 +34,28 @@ class Groups:
         numbers, examples = distinct([Key.of(each) for each in columns], len(columns[0]))
         self.axis, self.numbers, self.size = axis, numbers.astype(np.int32), len(examples)
         self.labels = [Labels(each.take(as_indices(examples))) for each in columns]
+        self._shares = {1: self.numbers}
         self._kinds = tuple(_PLAIN.get(str(each.type)) for each in columns)
+
+    def shares(self, stride: int) -> Array:
+        """Each member's share of a cell's number, in which these groups count `stride` each."""
+        shares = self._shares.get(stride)
+        if shares is None:
+            shares = self.numbers * stride
+            if len(self._shares) * len(shares) < _MOST_SHARES:
+                self._shares[stride] = shares
+        return shares
 
     @cached_property
     def _index(self) -> dict[tuple[Any, ...], int]:
         columns = (each.values.to_pylist() for each in self.labels)
         return {member: at for at, member in enumerate(zip(*columns, strict=True))}
 
-    def flags(self, members: Iterable[tuple[Any, ...]]) -> Array | None:
-        """Which groups are among `members`, or None if only the engine can compare their types."""
+    def flags(self, members: Iterable[tuple[Any, ...]], *, checked: bool = True) -> Array | None:
+        """Which groups are among `members`, or None if only the engine can compare their types.
+
+        Unless they were `checked`, also None if one is missing, as it may be a mistake.
+        """
         kinds, flags = self._kinds, np.zeros(self.size, np.bool_)
         if None in kinds:
             return None
@@ -49,6 +65,8 @@ class Groups:
                     return None
             if (at := self._index.get(member)) is not None:
                 flags[at] = True
+            elif not checked:
+                return None
         return flags
 
 

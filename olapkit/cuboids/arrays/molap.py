@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache
 from itertools import groupby, pairwise
 from typing import Any, NamedTuple
 
@@ -50,7 +51,8 @@ class Column(NamedTuple):
 class Cells(NamedTuple):
     """`length` cells with the `codes` of each axis, or `dense`, with its axes' sizes in order.
 
-    `columns` has the parts by their keys, and `facts` is the count among them.
+    `columns` has the parts by their keys, and `facts` is the count among them. A dense array
+    `has_gaps` if some of its places have no facts.
     """
 
     length: int
@@ -58,24 +60,33 @@ class Cells(NamedTuple):
     dense: Mapping[int, int] | None
     columns: Mapping[str, Column]
     facts: Column
+    has_gaps: bool = False
+
+
+@lru_cache(256)
+def _one_group(members: int) -> Array:
+    return np.zeros(members, np.int32)
 
 
 class Slice:
     """What a query does to each axis that it uses: its members' shares of the group number."""
 
     def __init__(self, groupings: Sequence[Groups], filters: Sequence[Filter]) -> None:
-        self.groupings, self.size = groupings, 1
-        # Filters go first, so that later axes have fewer cells to look at.
-        self.shares: dict[int, Array] = {}
-        for axis, numbers, kept in filters:
-            slicing.filter_members(self._shares(axis, len(numbers)), numbers, kept)
+        grouped: dict[int, Array] = {}
+        size = 1
         for groups in reversed(groupings):
-            if self.size * groups.size > MAX_GROUPS:
+            if size * groups.size > MAX_GROUPS:
                 raise NeedsSql
-            slicing.group_members(
-                self._shares(groups.axis, len(groups.numbers)), groups.numbers, self.size
-            )
-            self.size *= groups.size
+            axis, shares = groups.axis, groups.shares(size)
+            grouped[axis] = grouped[axis] + shares if axis in grouped else shares
+            size *= groups.size
+        # Filters go first, so that later axes have fewer cells to look at.
+        filtered: dict[int, Array] = {}
+        for axis, numbers, kept in filters:
+            before = filtered.get(axis, grouped.pop(axis, _one_group(len(numbers))))
+            filtered[axis] = np.empty(len(numbers), np.int32)
+            slicing.filter_members(before, numbers, kept, filtered[axis])
+        self.groupings, self.size, self.shares = groupings, size, filtered | grouped
 
     @classmethod
     def of(cls, scan: Scan, members: Members, axes: Sequence[int]) -> Slice:
@@ -85,11 +96,6 @@ class Slice:
             groupings, [members.filter(members.axis_of(c, axes), c) for c in scan.conditions]
         )
 
-    def _shares(self, axis: int, size: int) -> Array:
-        if axis not in self.shares:
-            self.shares[axis] = np.zeros(size, np.int32)
-        return self.shares[axis]
-
     def select(self, cells: Cells, first: int, count: int) -> tuple[Array, Array, int]:
         """Of `count` cells from `first` on, list those that are kept, with their groups."""
         listed, groups = np.empty(count, np.uint32), np.empty(count, np.uint32)
@@ -98,17 +104,27 @@ class Slice:
             for axis, shares in self.shares.items():
                 count = slicing.narrow(listed, groups, count, cells.codes[axis], shares)
             return listed, groups, count
-        slicing.begin(listed, groups, 0, count := 1)
+        listed[0], groups[0], count = 0, 0, 1
         for axis, size in cells.dense.items():
-            count = slicing.expand(listed, groups, count, self._shares(axis, size))
-        return listed, groups, slicing.drop_empty(listed, groups, count, cells.facts.values)
+            count = slicing.expand(listed, groups, count, self.shares.get(axis, _one_group(size)))
+        if cells.has_gaps:
+            count = slicing.drop_empty(listed, groups, count, cells.facts.values)
+        return listed, groups, count
 
     def keys(self, found: Array, count: int) -> list[Key]:
         """The keys of the first `count` groups in `found`."""
         keys, stride = [], self.size
         for groups in self.groupings:
+            if groups.size == self.size:
+                rows = found[:count]
+            else:
+                slicing.digits(
+                    found,
+                    stride // (groups.size or 1),
+                    groups.size,
+                    rows := np.empty(count, np.uint32),
+                )
             stride //= groups.size or 1
-            slicing.digits(found, stride, groups.size, rows := np.empty(count, np.uint32))
             for labels in groups.labels:
                 keys.append(Key(rows, labels))
         return keys
@@ -191,4 +207,5 @@ def densified(cells: Cells, sizes: Mapping[int, int]) -> Cells:
         return column._replace(values=values, valid=column.valid and laid_out(column.valid))
 
     columns = {key: laid_out(column) for key, column in cells.columns.items()}
-    return Cells(math.prod(shape), {}, sizes, columns, next(iter(columns.values())))
+    facts = next(iter(columns.values()))
+    return Cells(math.prod(shape), {}, sizes, columns, facts, not facts.values.all())

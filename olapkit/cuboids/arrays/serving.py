@@ -119,7 +119,7 @@ class Arrays:
     def answer(self, plan: Plan, sources: Mapping[Scan, Source]) -> pa.Table | None:
         """A plan's whole answer, or None if it needs SQL."""
         if finishing.is_common(plan):
-            with suppress(NeedsSql, duckdb.DataError):
+            with suppress(NeedsSql, OlapError, duckdb.DataError):
                 return finishing.finish(plan, lambda scan: self._reduce(scan, sources[scan]))
         return None
 
@@ -128,7 +128,7 @@ class Arrays:
         slow = isinstance(source, Facts) or hasattr(source, "reduce")
         slow = slow or any(part.kind == "distinct" for part in scan.parts)
         if slow and not scan.windows:
-            with suppress(NeedsSql, duckdb.DataError):
+            with suppress(NeedsSql, OlapError, duckdb.DataError):
                 found = self._reduce(scan, source)
                 columns = {f"k{at}": key.to_arrow() for at, key in enumerate(found.keys)}
                 for at, (value, part) in enumerate(zip(found.values, scan.parts, strict=True)):

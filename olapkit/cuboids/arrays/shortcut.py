@@ -128,7 +128,7 @@ class Shortcut:
             width += len(groups.labels)
         for level, (_, members) in zip(used[len(request.by) :], request.selections, strict=True):
             groups = level.label.groups(axes)
-            if (flags := groups.flags(zip(members, strict=True))) is None:
+            if (flags := groups.flags(zip(members, strict=True), checked=False)) is None:
                 raise NeedsSql
             filters.append((groups.axis, groups.numbers, flags))
         cut = molap.Slice(groupings, filters)
