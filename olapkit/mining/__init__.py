@@ -40,11 +40,20 @@ METHODS: dict[str, str] = {
     "sample": "preparation.sampling",
     "near_duplicates": "preparation.duplicates",
     # Classification and clustering
+    "classify": "classification.classifying",
+    "compare_models": "classification.classifying",
+    "predict": "classification.predicting",
+    "backpropagate": "classification.backpropagation",
+    "cluster": "clustering.segmenting",
+    "choose_k": "clustering.segmenting",
+    "assign": "clustering.segmenting",
     # Graphs, relations, text, web logs, places and media
 }
 """Each method, and the module that defines it. `olapkit mine` has a command for each."""
 
 OTHERS = {
+    "Classifier": "classification.classifier",
+    "ClusterModel": "clustering.models",
     "Mined": "results",
     "Preparation": "preparation.pipeline",
     "run_task": "tasks",

@@ -1,0 +1,205 @@
+"""The algorithms that scikit-learn supplies. They read prepared numbers."""
+
+from __future__ import annotations
+
+import warnings
+from contextlib import nullcontext
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from olapkit.errors import OlapError, Place, require
+from olapkit.mining.classification.features import Floats
+from olapkit.mining.classification.settings import Settings
+from olapkit.mining.preparation import Encode, Impute, Scale, Step
+from olapkit.mining.preparation.columns import matrix
+
+MOST_FOR_KERNELS = 20_000
+MOST_FOR_NEIGHBOURS = 100_000
+
+_FEW_VALUES = 500_000
+_TREE = "sklearn.tree._tree.Tree"
+_BOOSTED_TREE = "sklearn.ensemble._hist_gradient_boosting.predictor.TreePredictor"
+_TRUSTED = [
+    _TREE,
+    _BOOSTED_TREE,
+    "sklearn.calibration._CalibratedClassifier",
+    "sklearn.calibration._SigmoidCalibration",
+    "sklearn.neural_network._stochastic_optimizers.AdamOptimizer",
+]
+"""What skops may build besides scikit-learn's public estimators and numpy's arrays."""
+
+
+def steps_for(algorithm: str) -> list[Step]:
+    if algorithm == "boosting":
+        return [Encode()]
+    if algorithm in ("random-forest", "regression"):
+        return [Impute("median"), Encode()]
+    return [Impute("median"), Scale("z-score"), Encode()]
+
+
+def refuse_quadratic(algorithm: str, settings: Settings, rows: int) -> None:
+    if algorithm == "svm" and settings.kernel != "linear":
+        most, fix = MOST_FOR_KERNELS, "use the kernel 'linear', or the algorithm 'boosting'."
+    elif algorithm == "knn":
+        most, fix = MOST_FOR_NEIGHBOURS, "use the algorithm 'boosting' or 'c45'."
+    else:
+        return
+    if rows > most:
+        cause = f"'{algorithm}' compares all pairs of rows, and {rows:,} are more than {most:,}."
+        raise OlapError("too-large", cause, fix, Place("algorithm"))
+
+
+@dataclass(frozen=True)
+class Estimator:
+    """`classes` is 0 for a numeric target, which is learned less `shift` and over `scale`.
+
+    `seen` are the classes that training had. With only one, there is no `fitted`.
+    """
+
+    columns: list[str]
+    fitted: Any
+    classes: int
+    seen: list[int]
+    keeps_gaps: bool
+    shift: float = 0.0
+    scale: float = 1.0
+
+    @classmethod
+    def fit(
+        cls, rows: pa.Table, y: Floats, classes: int, algorithm: str, settings: Settings
+    ) -> Estimator:
+        seen, sizes = np.unique(y.astype(int), return_counts=True) if classes else ([], [len(y)])
+        keeps_gaps = algorithm == "boosting"
+        columns = [name for name in rows.column_names if rows[name].null_count < len(rows)]
+        scaled = not classes and algorithm in ("svm", "mlp")
+        shift, scale = (float(y.mean()), float(y.std()) or 1.0) if scaled else (0.0, 1.0)
+        fitted = None
+        if len(seen) != 1:
+            fitted = _unfitted(algorithm, settings, bool(classes), len(y), int(min(sizes)))
+            goal = y.astype(int) if classes else (y - shift) / scale
+            with warnings.catch_warnings(), _threads(len(rows) * len(columns)):
+                # Held-out scores say how good the fit is, also if it stopped at its last epoch.
+                warnings.simplefilter("ignore", _sklearn("exceptions").ConvergenceWarning)
+                fitted.fit(_numbers(rows, columns, keeps_gaps), goal)
+        return cls(columns, fitted, classes, [*map(int, seen)], keeps_gaps, shift, scale)
+
+    def predict(self, rows: pa.Table) -> Floats:
+        with _threads(len(rows) * len(self.columns)):
+            return self._predict(_numbers(rows, self.columns, self.keeps_gaps))
+
+    def _predict(self, numbers: Floats) -> Floats:
+        if not self.classes:
+            return np.asarray(self.fitted.predict(numbers) * self.scale + self.shift)[:, None]
+        found = np.zeros((len(numbers), self.classes))
+        if self.fitted is None:
+            found[:, self.seen] = 1
+        elif hasattr(self.fitted, "predict_proba"):
+            found[:, self.seen] = self.fitted.predict_proba(numbers)
+        else:
+            margins = self.fitted.decision_function(numbers)
+            margins = np.column_stack([-margins, margins]) if margins.ndim == 1 else margins
+            found[:, self.seen] = require("scipy.special", "mining").softmax(margins, axis=1)
+        return found
+
+    def to_plain(self) -> dict[str, Any]:
+        return vars(self) | {"fitted": require("skops.io", "mining").dumps(self.fitted)}
+
+    @classmethod
+    def from_plain(cls, plain: dict[str, Any]) -> Estimator:
+        fitted = require("skops.io", "mining").loads(plain["fitted"], trusted=_TRUSTED)
+        _check_trees(fitted, len(plain["columns"]))
+        return cls(**plain | {"fitted": fitted})
+
+
+def _numbers(rows: pa.Table, columns: list[str], keeps_gaps: bool) -> Floats:
+    if not columns:
+        return np.zeros((len(rows), 1))
+    found = matrix(rows, columns)
+    has_gaps = any(rows[name].null_count for name in columns)
+    return np.nan_to_num(found, copy=False) if has_gaps and not keeps_gaps else found
+
+
+def _threads(values: int) -> Any:
+    """On small inputs, the threads of BLAS and OpenMP mostly wait for each other."""
+    return _thread_pools().limit(limits=1) if values < _FEW_VALUES else nullcontext()
+
+
+@cache
+def _thread_pools() -> Any:
+    _sklearn("base")  # loads the libraries whose pools are to be found
+    return require("threadpoolctl", "mining").ThreadpoolController()
+
+
+def _sklearn(module: str) -> Any:
+    return require(f"sklearn.{module}", "mining")
+
+
+def _unfitted(algorithm: str, s: Settings, classifies: bool, rows: int, rarest: int) -> Any:
+    def either(module: str, stem: str, **options: Any) -> Any:
+        name = stem + ("Classifier" if classifies else "Regressor")
+        return getattr(_sklearn(module), name)(**options)
+
+    if algorithm == "regression":
+        linear = _sklearn("linear_model")
+        return linear.Ridge(1 / s.cost) if s.cost else linear.LinearRegression()
+    if algorithm == "logistic":
+        return _sklearn("linear_model").LogisticRegression(C=s.cost or 1, max_iter=s.epochs or 1000)
+    if algorithm == "knn":
+        return either("neighbors", "KNeighbors", n_neighbors=min(s.k or 5, rows), algorithm="brute")
+    if algorithm == "mlp":
+        return either(
+            "neural_network",
+            "MLP",
+            hidden_layer_sizes=tuple(s.hidden or (32,)),
+            solver="adam" if rows > 2000 or s.learning_rate else "lbfgs",
+            alpha=1e-4 if rows > 2000 else 0.01,
+            learning_rate_init=s.learning_rate or 0.001,
+            max_iter=s.epochs or 200,
+            early_stopping=rows > 10_000 and rarest > 20,
+            random_state=s.seed,
+        )
+    shared = {"max_depth": s.max_depth, "random_state": s.seed}
+    if algorithm == "random-forest":
+        sizes = {"n_estimators": s.trees or 100, "min_samples_leaf": s.min_leaf or 1}
+        return either("ensemble", "RandomForest", n_jobs=-1, **sizes, **shared)
+    if algorithm == "boosting":
+        return either(
+            "ensemble",
+            "HistGradientBoosting",
+            max_iter=s.trees or 100,
+            learning_rate=s.learning_rate or 0.1,
+            min_samples_leaf=s.min_leaf or min(20, max(1, rows // 20)),
+            early_stopping=rows > 10_000 and rarest > 20 and not s.trees,
+            **shared,
+        )
+    svm, suffix = _sklearn("svm"), "C" if classifies else "R"
+    if s.kernel == "linear":
+        machine = getattr(svm, f"LinearSV{suffix}")(C=s.cost or 1, random_state=s.seed)
+    else:
+        machine = getattr(svm, f"SV{suffix}")(C=s.cost or 1, kernel=s.kernel or "rbf", coef0=1)
+    if not classifies or rarest < 15:  # too few rows to fit Platt's sigmoid on
+        return machine
+    folds = _sklearn("model_selection").StratifiedKFold(3, shuffle=True, random_state=s.seed)
+    return _sklearn("calibration").CalibratedClassifierCV(machine, cv=folds, ensemble=False)
+
+
+def _check_trees(fitted: Any, width: int) -> None:
+    """scikit-learn follows a tree's indices unchecked, so a damaged one could crash it."""
+    trees = [
+        (tree.children_left, tree.children_right, tree.feature, tree.children_left == -1)
+        for tree in (each.tree_ for each in getattr(fitted, "estimators_", ()))
+    ]
+    for nodes in (each.nodes for stage in getattr(fitted, "_predictors", ()) for each in stage):
+        if nodes["is_categorical"].any():
+            raise ValueError("a tree has a categorical test")
+        trees.append((nodes["left"], nodes["right"], nodes["feature_idx"], nodes["is_leaf"] > 0))
+    for left, right, feature, is_leaf in trees:
+        inner = np.flatnonzero(~is_leaf)
+        children, tested = np.array([left[inner], right[inner]]), feature[inner]
+        is_inside = ((children > inner) & (children < len(left))).all() and len(left)
+        if not is_inside or not ((tested >= 0) & (tested < max(width, 1))).all():
+            raise ValueError("a tree points outside itself")

@@ -1,0 +1,132 @@
+"""Predictions for a slice, and their way back into the cube."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from olapkit.api import Query
+from olapkit.errors import OlapError, Place
+from olapkit.layout.tables import ROW
+from olapkit.mining.classification.classifier import Classifier
+from olapkit.mining.classification.features import Floats, kind_of
+from olapkit.mining.methods import bad_value, method
+from olapkit.mining.preparation.rows import choose_columns
+from olapkit.mining.reading import cube_of, has_cells, level_of, no_data, read, source
+from olapkit.mining.results import Mined
+
+
+@method
+def predict(
+    q: Query,
+    *,
+    model: Path | Classifier | Mined,
+    keep: Sequence[str] = (),
+    save_level: str | None = None,
+    of: Sequence[str] = (),
+    replace_level: bool = False,
+) -> Mined:
+    """Predict a class, with probabilities, or a number for each cell or fact row.
+
+    The rows have their levels or key, the features, `prediction`, and for classes its
+    `probability` and a column `p_CLASS` for each class. The target need not be known.
+
+    Args:
+        model: A file that `classify` saved. In Python, also its result or that result's model.
+        keep: More columns to show.
+        save_level: Write the predicted class back as a level with this name.
+        of: The level or key whose members get the new level. By default, the query's first
+            dimension or the fact's key. A member with several rows gets their likeliest class.
+        replace_level: Let `save_level` overwrite a level that was saved before.
+
+    Examples:
+        olapkit mine predict retail.duckdb sales --by customer.id --model segment.model \\
+          --save-level likely_segment
+    """
+    fitted = Classifier.load(model) if isinstance(model, Path) else getattr(model, "model", model)
+    if not isinstance(fitted, Classifier):
+        raise bad_value("model", type(model).__name__, "give the result of 'classify'.")
+    if save_level and fitted.labels is None:
+        cause = f"The model predicts '{fitted.target}' as a number, and a level holds classes."
+        raise OlapError("bad-value", cause, "save the result as a table.", Place("save_level"))
+    owners = (list(of) or _owners(q)) if save_level else []
+    asked = [each.text for each in fitted.features]
+    sources, names, identifiers = choose_columns(q, [*asked, *keep, *owners])
+    if not has_cells(q):
+        identifiers = [name for name in identifiers if name in cube_of(q).fact.key] or [ROW]
+    shown = [*identifiers, *(names[text] for text in (*owners, *keep, *asked))]
+    columns = {name: sources.get(name, name) for name in shown}
+    rows, scores = _scored(q, fitted, columns, [names[text] for text in asked])
+    outcome = fitted.outcome(scores)
+    own = [f"{name} (input)" if name in outcome else name for name in rows.column_names]
+    table = pa.table([*rows.columns, *outcome.values()], names=[*own, *outcome])
+    summary = f"{fitted.algorithm} predicts {fitted.target} for {len(table):,} rows."
+    if save_level:
+        members = rows.select([names[text] for text in owners])
+        pairs = _pairs(q, owners, members, fitted, scores)
+        name = q.warehouse.save_level(
+            save_level, pairs.column_names[:-1], pairs, replace=replace_level
+        )
+        summary += f"\nSaved as the level {name}."
+    return Mined(q, table, summary)
+
+
+def _scored(
+    q: Query, model: Classifier, columns: dict[str, str], inputs: list[str]
+) -> tuple[pa.Table, Floats]:
+    """The columns as they are, and their scores. The engine spells categories, as in training."""
+    places = {name: f"c{at}" for at, name in enumerate(columns)}
+    raw = source(q, {places[name]: text for name, text in columns.items()})
+    types = q.warehouse.select("SELECT * FROM t LIMIT 0", t=raw).to_arrow().schema
+    converted = []
+    for at, (feature, name) in enumerate(zip(model.features, inputs, strict=True)):
+        column, found = places[name], types.field(places[name]).type
+        sql = feature.sql(column, model.missing)
+        if feature.kind not in ("category", kind_of(found, name)):
+            filled = q.warehouse.select(f"SELECT count({column}) FROM t", t=raw).to_arrow()
+            if filled[0][0].as_py():
+                raise feature.mismatch(found)
+            sql = "CAST(NULL AS DOUBLE)"
+        converted.append(f"{sql} AS f{at}")
+    table = q.warehouse.select(f"SELECT *, {', '.join(converted)} FROM t", t=raw).to_arrow()
+    features = pa.table(table.columns[len(places) :], names=[f.name for f in model.features])
+    return pa.table(table.columns[: len(places)], names=list(places)), model.scores(features)
+
+
+def _owners(q: Query) -> list[str]:
+    if has_cells(q):
+        asked = (each for each in (*q.request.by, *q.request.pivot) if isinstance(each, str))
+        levels = [level for name in asked if (level := level_of(q, name))]
+        found = [each.name for each in levels if each.table == levels[0].table]
+    else:
+        found = list(cube_of(q).fact.key)
+    if not found:
+        cause = "These rows have no key, so a level cannot tell which prediction is whose."
+        raise OlapError("bad-value", cause, "name a level or column as 'of'.", Place("save_level"))
+    return found
+
+
+def _pairs(
+    q: Query, owners: list[str], members: pa.Table, model: Classifier, scores: Floats
+) -> pa.Table:
+    """Each member's path, and the class with the most probability over its rows."""
+    if not len(members):
+        raise no_data()
+    keys, sums = [f"k{at}" for at in range(len(owners))], [f"p{at}" for at in range(len(scores.T))]
+    totals = (
+        pa.table([*members.columns, *scores.T], names=[*keys, *sums])
+        .group_by(keys)
+        .aggregate([(name, "sum") for name in sums])
+    )
+    listed = q.filter_only().by(*owners).measures(facts="count(*)")
+    paths = listed.to_arrow().select([level.name for level in listed.shape.levels])
+    labels = read(listed, dict(zip(keys, owners, strict=True)))
+    matched = totals.join(
+        labels.append_column("place", [np.arange(len(labels))]), keys, None, "inner"
+    )
+    best = np.column_stack([matched[f"{name}_sum"] for name in sums]).argmax(axis=1)
+    assert model.labels is not None
+    return paths.take(matched["place"]).append_column("prediction", model.labels.take(best))

@@ -1,0 +1,236 @@
+"""From a query and a target to a learning problem: the features, the classes and the rows."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+from sqlglot import exp
+
+from olapkit.api import Query, Result
+from olapkit.errors import OlapError, Place
+from olapkit.layout.tables import ROW
+from olapkit.mining.classification.features import Feature, Floats, kind_of, literal
+from olapkit.mining.methods import bad_value
+from olapkit.mining.preparation.columns import codes, floats
+from olapkit.mining.preparation.rows import choose_columns
+from olapkit.mining.reading import cube_of, has_cells, level_of, no_data, source
+from olapkit.planning.bound import Expression
+from olapkit.planning.request import Named
+from olapkit.schema.model import spelling
+
+Task: TypeAlias = Literal["auto", "classification", "regression"]
+
+MOST_CLASSES = 200
+MOST_CATEGORIES = 1000
+_FEW_NUMBERS = 10
+_KEY_NAME = re.compile(r"(?i:(^|[ ._])id$)|[a-z]I[dD]$")
+
+
+@dataclass(frozen=True)
+class Problem:
+    """`table` is unread. It has the labelled rows, as `f0`, `f1`, ..., `y` and an `id`."""
+
+    query: Query
+    table: Result
+    target: str
+    features: tuple[Feature, ...]
+    missing: tuple[str, ...]
+    labels: pa.Array | None
+    classes: list[str]
+    rows: int
+    unlabelled: int
+    passed_over: list[str]
+
+    def select(self, sql: str, **tables: pa.Table) -> Result:
+        """A SELECT over the rows, which it calls `t`."""
+        return self.query.warehouse.select(sql, t=self.table, **tables)
+
+    @property
+    def columns(self) -> str:
+        return ", ".join([*(f"f{at}" for at in range(len(self.features))), "y"])
+
+    def split(self, read: pa.Table) -> tuple[pa.Table, Floats]:
+        """The features by name, and each row's class number or value, from `columns`."""
+        y = floats(read["y"]) if self.labels is None else codes(read["y"], self.classes)
+        names = [each.name for each in self.features]
+        return read.drop_columns("y").rename_columns(names), np.asarray(y, np.float64)
+
+    def read(self) -> tuple[pa.Table, Floats]:
+        order = "" if has_cells(self.query) else "ORDER BY id"
+        return self.split(self.select(f"SELECT {self.columns} FROM t {order}").to_arrow())
+
+
+def pose(
+    q: Query,
+    target: str,
+    features: Sequence[str],
+    categorical: Sequence[str],
+    missing: Sequence[str],
+    task: Task,
+) -> Problem:
+    """Choose and type the features, and count the classes."""
+    texts = list(features) or _default_features(q, target)
+    sources, names, identifiers = choose_columns(q, [target, *texts, *categorical])
+    goal = names[target]
+    asked = {names[text]: text for text in texts}
+    if goal in asked:
+        raise bad_value("features", asked[goal], "leave the target out of the features.")
+    keys = [sources[name] for name in identifiers] if has_cells(q) else [ROW]
+
+    def unread(chosen: Sequence[str]) -> Result:
+        columns = {f"f{at}": sources[name] for at, name in enumerate(chosen)}
+        ids = {f"k{at}": key for at, key in enumerate(keys)}
+        return source(q, columns | {"y": sources[goal]} | ids, ordered=False)
+
+    types = q.warehouse.select("SELECT * FROM t LIMIT 0", t=unread(list(asked))).to_arrow().schema
+    found = dict(zip(asked, types.types, strict=False))
+    passed_over = [] if features else _like_keys(q, unread(list(asked)), found)
+    forced = {names[text] for text in categorical}
+    chosen = tuple(
+        Feature(name, text, "category" if name in forced else kind_of(found[name], name))
+        for name, text in asked.items()
+        if name not in passed_over
+    )
+    task = "classification" if goal in forced else task
+    survey = _survey_target(q, unread(()), goal, types.field("y").type, missing, task)
+    y, labels, classes, rows, unlabelled = survey
+    if not chosen:
+        raise no_data("There is nothing to predict from.", "name some 'features'.")
+    listed = ", ".join(f"{f.sql(f'f{at}', missing)} AS f{at}" for at, f in enumerate(chosen))
+    row = f"hash({', '.join(f'k{at}' for at in range(len(keys)))})" if has_cells(q) else "k0"
+    labelled = f"WHERE {y} IS NOT NULL" if unlabelled else ""
+    table = q.warehouse.select(
+        f"SELECT {listed}, {y} AS y, {row} AS id FROM raw {labelled}",
+        raw=unread([each.name for each in chosen]),
+    )
+    return Problem(
+        q, table, goal, chosen, tuple(missing), labels, classes, rows, unlabelled, passed_over
+    )
+
+
+def _survey_target(
+    q: Query, raw: Result, name: str, found: pa.DataType, missing: Sequence[str], task: Task
+) -> tuple[str, pa.Array | None, list[str], int, int]:
+    """The target's SQL, its classes as values and as text, and the rows with and without one."""
+    is_number = kind_of(found, name) == "number"
+    if task == "regression" and not is_number:
+        cause = f"Regression predicts numbers, and '{name}' holds {found}."
+        raise OlapError("not-a-number", cause, "choose an algorithm for classes, such as c45.")
+    number = Feature(name, name, "number").sql("y", missing)
+    text = Feature(name, name, "category").sql("y", missing)
+    text = f"CASE WHEN {number} IS NOT NULL THEN {text} END" if is_number else text
+    if task != "regression":
+        groups = q.warehouse.select(
+            f"SELECT y, {text} AS class, count(*) AS n FROM t GROUP BY y "
+            f"ORDER BY class IS NOT NULL, y LIMIT {MOST_CLASSES + len(missing) + 5}",
+            t=raw,
+        ).to_arrow()
+        known = groups.filter(groups["class"].is_valid())
+        few = _FEW_NUMBERS if pa.types.is_integer(found) else 2
+        if task == "classification" or not is_number or len(known) <= few:
+            _check_classes(name, len(known), is_number)
+            rows, total = (sum(each["n"].to_pylist()) for each in (known, groups))
+            return text, known["y"].combine_chunks(), known["class"].to_pylist(), rows, total - rows
+    counting = f"SELECT count({number}) AS known, count(*) AS total FROM t"
+    rows, total = q.warehouse.select(counting, t=raw).to_arrow().to_pylist()[0].values()
+    if rows < 2:
+        raise no_data(f"Fewer than two rows have a value of '{name}'.")
+    return number, None, [], rows, total - rows
+
+
+def _check_classes(name: str, count: int, is_number: bool) -> None:
+    if count == 0:
+        raise no_data(f"No row has a value of '{name}'.")
+    if count == 1:
+        raise no_data(f"Every row has the same '{name}', so there is nothing to tell apart.")
+    if count > MOST_CLASSES:
+        fix = "use the algorithm 'regression'." if is_number else "predict a coarser level."
+        cause = f"'{name}' has more than {MOST_CLASSES} classes."
+        raise OlapError("too-many-classes", cause, fix, Place("target"))
+
+
+def _default_features(q: Query, target: str) -> list[str]:
+    """The query's columns, and for facts their levels, but keys and what gives the target away."""
+    cube = cube_of(q)
+    sources, names, identifiers = choose_columns(q, [target])
+    goal = names[target]
+    if has_cells(q):
+        offered = {name: name for name in sources}
+        keys = [level.key for level in q.shape.levels if level.key]
+    else:
+        offered, keys = dict(sources), identifiers
+        stored = {level.label for sql in sources.values() if (level := level_of(q, sql))}
+        for each in cube.levels():
+            is_plain = each.table not in cube.many and not cube.is_calendar(each.table)
+            if is_plain and each.label not in stored:
+                offered[each.name] = each.name
+    values = {name: _value(q, sql) for name, sql in offered.items()}
+    relatives = _relatives(q, values.get(goal))
+    for role in cube.fact.roles:
+        key = cube.definition(role).key
+        relatives |= {(role, key[0].lower())} if len(key) == 1 else set()
+    return [
+        name
+        for name, value in values.items()
+        if name != goal and name not in keys and not _reads(value) & relatives
+    ]
+
+
+def _value(q: Query, text: str) -> Expression | None:
+    """The expression over facts behind a column, or None for a measure."""
+    if has_cells(q) and spelling(q.shape.measures, text):
+        return None
+    try:
+        return cube_of(q).value(text if level_of(q, text) else Named.parse(text).sql)
+    except OlapError:
+        return None
+
+
+def _reads(value: Expression | None) -> set[tuple[str, str]]:
+    columns = value.tree().find_all(exp.Column) if value else ()
+    return {(each.table, each.name.lower()) for each in columns}
+
+
+def _relatives(q: Query, target: Expression | None) -> set[tuple[str, str]]:
+    """The stored columns behind the target, and behind the other levels of its hierarchies."""
+    cube, own = cube_of(q), _reads(target)
+    found = set(own)
+    for table in (*cube.fact.roles, cube.name):
+        for hierarchy in cube.definition(table).hierarchies:
+            levels = [_reads(cube.declared(table, name).label) for name in hierarchy.levels]
+            if any(own & each for each in levels):
+                found.update(*levels)
+    return found
+
+
+def _like_keys(q: Query, raw: Result, types: dict[str, pa.DataType]) -> list[str]:
+    """Columns that name rows more than they describe them: ids, and text that seldom repeats."""
+    found = [name for name, kind in types.items() if pa.types.is_nested(kind)]
+    suspects = {
+        name: f"f{at}"
+        for at, (name, kind) in enumerate(types.items())
+        if name not in found and (kind_of(kind, name) == "category" or _KEY_NAME.search(name))
+    }
+    if not suspects:
+        return found
+    # The hash picks the same rows in every run, and enough of them to show a key.
+    total = q.warehouse.select("SELECT count(*) FROM t", t=raw).to_arrow()[0][0].as_py()
+    counts = ", ".join(f"count(DISTINCT {each})" for each in suspects.values())
+    sample = f"hash(k0) % {total // 50_000} = 0" if total > 100_000 and not has_cells(q) else "true"
+    read = q.warehouse.select(f"SELECT count(*), {counts} FROM t WHERE {sample}", t=raw).to_arrow()
+    rows, *distinct = (column[0].as_py() for column in read.columns)
+    most = min(MOST_CATEGORIES, max(rows // 2, min(rows - 1, _FEW_NUMBERS), 3))
+    return found + [name for name, count in zip(suspects, distinct, strict=True) if count > most]
+
+
+def coded(column: str, members: Sequence[str]) -> str:
+    """SQL for a text's position among `members`, or NULL."""
+    if not members:
+        return "CAST(NULL AS INTEGER)"
+    listed = ", ".join(map(literal, members))
+    return f"CAST(enum_code(TRY_CAST({column} AS ENUM({listed}))) AS INTEGER)"

@@ -1,0 +1,96 @@
+"""Ways to hold rows out."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from olapkit.errors import OlapError, Place
+from olapkit.mining.classification.features import Ints
+
+Method: TypeAlias = Literal[
+    "k-fold", "holdout", "subsampling", "leave-one-out", "bootstrap", "none"
+]
+
+MOST_LEFT_OUT = 2000
+_BUCKETS = 1_000_000
+
+
+@dataclass(frozen=True, slots=True)
+class Validation:
+    """`rounds` is the number of folds, or of repeats."""
+
+    method: Method
+    rounds: int
+    test_share: float
+    seed: int
+
+    def __str__(self) -> str:
+        return {
+            "k-fold": f"{self.rounds}-fold cross-validation",
+            "holdout": f"a holdout of {self.test_share:.0%}",
+            "subsampling": f"{self.rounds} holdouts of {self.test_share:.0%}",
+            "bootstrap": f"{self.rounds} bootstrap samples",
+        }.get(self.method, self.method)
+
+    def splits(self, strata: Ints) -> Iterator[tuple[Ints, Ints]]:
+        """The training and the test rows of each round. They keep the strata's proportions."""
+        size, random = len(strata), np.random.default_rng(self.seed)
+
+        def shuffled() -> Ints:
+            order = random.permutation(size)
+            return order[np.argsort(strata[order], kind="stable")]
+
+        if self.method == "bootstrap":
+            done = 0
+            while done < self.rounds:
+                drawn = np.sort(random.integers(size, size=size))
+                if len(left_out := np.setdiff1d(np.arange(size), drawn)):
+                    done += 1
+                    yield drawn, left_out
+            return
+        order = shuffled()
+        for at in range(self.rounds):
+            if self.method in ("k-fold", "leave-one-out"):
+                test = order[at :: self.rounds]
+            else:
+                count = min(max(round(size * self.test_share), 1), size - 1)
+                test = shuffled()[((np.arange(count) + random.random()) * size / count).astype(int)]
+            is_test = np.bincount(test, minlength=size) > 0
+            yield np.flatnonzero(~is_test), np.flatnonzero(is_test)
+
+    def conditions(self) -> Iterator[str]:
+        """SQL for the test rows of each round. A hash of its id places a row."""
+        for at in range(self.rounds):
+            salt = self.seed * 1000 + (0 if self.method == "k-fold" else at)
+            bucket = f"hash(xor(hash(id), hash({salt + 1})))"
+            if self.method == "k-fold":
+                yield f"{bucket} % {self.rounds} = {at}"
+            else:
+                yield f"{bucket} % {_BUCKETS} < {round(self.test_share * _BUCKETS)}"
+
+
+def plan_validation(
+    method: Method | None,
+    folds: int | None,
+    test_share: float | None,
+    seed: int,
+    rows: int,
+    is_large: bool,
+) -> Validation:
+    """Without a choice: 10 folds, or one holdout if there are very many rows."""
+    if method is None and test_share is not None:
+        method = "subsampling" if folds else "holdout"
+    method = method or ("holdout" if is_large and not folds else "k-fold")
+    if method == "k-fold" and folds == 1:
+        cause = "One fold leaves no rows to learn from."
+        raise OlapError("bad-value", cause, "give 2 or more, or use a holdout.", Place("folds"))
+    fixed = {"holdout": 1, "leave-one-out": rows, "none": 0}
+    rounds = fixed.get(method, min(folds or 10, rows) if method == "k-fold" else folds or 10)
+    if rounds > MOST_LEFT_OUT:
+        cause = f"This would fit {rounds:,} models, and the most is {MOST_LEFT_OUT:,}."
+        raise OlapError("too-large", cause, "use 'k-fold' with 10 folds.", Place("validation"))
+    return Validation(method, rounds, test_share or 1 / 3, seed)
