@@ -18,6 +18,7 @@ from olapkit.api.state import Attempt, State
 from olapkit.errors import OlapError
 from olapkit.layout.tables import ROW
 from olapkit.output import Heading, Shape
+from olapkit.output.shape import COLUMN, GROUPING, OTHER
 from olapkit.planning.request import Named
 from olapkit.sql import tables
 from olapkit.sql.lineage import Origin
@@ -126,11 +127,12 @@ class Select(Statement):
                 for each in {origin.select for _, origin in origins}
                 if each.keys
             }
-        formats = {
-            name: pattern
-            for name, (each, column) in origins
-            if each in shapes and (pattern := shapes[each].formats.get(column or ""))
-        }
+        patterns: dict[str, set[str | None]] = {}
+        for name, (each, column) in origins:
+            pattern = shapes[each].formats.get(column or "") if each in shapes else None
+            patterns.setdefault(name, set()).add(pattern)
+        # Columns that share a name must agree on their format.
+        formats = {name: one for name, (one, *others) in patterns.items() if one and not others}
         rows = _headings(select, shapes[select]) if select and select in shapes else None
         if select is None or rows is None:
             return Shape(formats=formats)
@@ -192,7 +194,8 @@ def _headings(select: CubeSelect, shape: Shape) -> tuple[Heading, ...] | None:
     """The leading outputs as row headings, if they are the keys and there are no totals."""
     leading = select.outputs[: len(shape.rows)]
     times = {each.name: each.is_time for each in shape.rows}
-    is_distinct = len({each.name for each in select.outputs}) == len(select.outputs)
+    names = {each.name for each in select.outputs} - {GROUPING, OTHER, COLUMN}
+    is_distinct = len(names) == len(select.outputs)
     if select.request.sets or not is_distinct or {each.source for each in leading} != set(times):
         return None
     return tuple(Heading(each.name, None, times[each.source or ""]) for each in leading)

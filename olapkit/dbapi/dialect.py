@@ -14,6 +14,7 @@ from olapkit import api, dbapi
 from olapkit.errors import suggest
 from olapkit.layout.tables import quote
 from olapkit.schema.model import spelling
+from olapkit.sql.tables import SCHEMA
 
 _OPTIONS = ("memory_limit", "threads", "array_memory", "log_usage")
 _TYPES: dict[str, types.TypeEngine[Any]] = {
@@ -89,10 +90,10 @@ class Dialect(default.DefaultDialect):
         return dbapi.connect(self._warehouse)
 
     def get_schema_names(self, connection: Connection, **_: Any) -> list[str]:
-        return ["main"]
+        return [SCHEMA]
 
     def _get_default_schema_name(self, connection: Connection) -> str:
-        return "main"
+        return SCHEMA
 
     def get_table_names(
         self, connection: Connection, schema: str | None = None, **_: Any
@@ -134,7 +135,7 @@ class Dialect(default.DefaultDialect):
 
 
 def _tables(connection: Connection, schema: str | None) -> dict[str, Any]:
-    rows = connection.exec_driver_sql("SHOW TABLES") if schema in (None, "main") else ()
+    rows = connection.exec_driver_sql("SHOW TABLES") if schema in (None, SCHEMA) else ()
     return {row.name: row for row in rows}
 
 

@@ -49,6 +49,7 @@ def _selection(names: Names, test: exp.Expr) -> Selection | None:
         return None
     values = [test.expression] if isinstance(test, exp.EQ) else []
     values = test.expressions if isinstance(test, exp.In) else values
+    values = [each for each in values if not isinstance(each, exp.Null)]  # NULL matches nothing
     if not (values or is_null) or not isinstance(test.this, exp.Column):
         return None
     column = names.of_facts(test.this, "WHERE")

@@ -10,6 +10,7 @@ from sqlglot import exp
 from olapkit.planning import terms
 from olapkit.planning.measures import bind_measure
 from olapkit.planning.names import Cube
+from olapkit.planning.request import Named
 from olapkit.sql.filters import conjuncts
 from olapkit.sql.names import unclear
 from olapkit.sql.selects import CubeSelect
@@ -23,6 +24,10 @@ class Origin(NamedTuple):
 
     select: CubeSelect
     column: str | None
+
+    @property
+    def measure(self) -> Named | None:
+        return self.select.measure_in(self.column)
 
 
 class Lineage:
@@ -48,21 +53,41 @@ class Lineage:
         for item in query.expressions:
             if item.is_star:
                 wanted = item.text("table").lower()
-                found += [(name, origin) for table, name, origin in inputs if wanted in ("", table)]
+                changed = {each.alias.lower() for each in item.find_all(exp.Alias)}  # by REPLACE
+                found += [
+                    (name, origin)
+                    for table, name, origin in inputs
+                    if wanted in ("", table) and name.lower() not in changed
+                ]
             elif origin := _among(inputs, item.unalias()):
                 found.append((item.alias_or_name, origin))
         return found
 
+    def unmixed_outputs(self, query: exp.Expr) -> list[tuple[str, Origin]]:
+        """Those of the `outputs` that no UNION fills with another measure, in another unit."""
+        mixed = set()
+        for union in query.find_all(exp.Union):
+            upper, lower = (
+                [origin for _, origin in self.outputs(side) if origin.measure]
+                for side in (union.this, union.expression)
+            )
+            if [each.measure for each in upper] != [each.measure for each in lower]:
+                mixed |= set(upper)
+        return [(name, origin) for name, origin in self.outputs(query) if origin not in mixed]
+
     def refuse_wrong_sums(self, tree: exp.Expr) -> None:
         """Cells of a ratio or a distinct count do not add up to that of their facts together."""
         for call in tree.find_all(exp.Sum):
-            query = call.find_ancestor(exp.Select)
+            query = call.find_ancestor(exp.Select, exp.Pivot)
             inputs = list(self._inputs(query, 0)) if query else []
             origin = _among(inputs, call.this)
-            measure = origin and origin.select.measure_in(origin.column)
+            measure = origin and origin.measure
             if not query or not origin or not measure or not (keys := origin.select.keys):
                 continue
-            held = (_among(inputs, each) for each in _fixed(query, call))
+            fixed = (
+                _spread_by(query, inputs) if isinstance(query, exp.Pivot) else _fixed(query, call)
+            )
+            held = (_among(inputs, each) for each in fixed)
             kept = {each.column for each in held if each and each.select is origin.select}
             cube, pairs = origin.select.cube, zip(keys.by, keys.columns.values(), strict=True)
             merged = [cube.level(grouping) for grouping, name in pairs if name not in kept]
@@ -73,16 +98,15 @@ class Lineage:
                 fix = f"ask '{cube.name}' for it at the coarser levels, or use running() or share()"
                 raise unclear(cause, f"{fix}. SUM(... + 0) gives the plain sum.")
 
-    def _inputs(self, query: exp.Select, depth: int) -> Iterator[tuple[str, str, Origin]]:
+    def _inputs(self, query: exp.Expr, depth: int) -> Iterator[tuple[str, str, Origin]]:
         """The copies that a SELECT can read, each with its table's name and its own."""
         if select := self._selects.get(id(query)):
             for each in query.find_all(exp.Column):
                 yield each.table, each.name, Origin(select, each.name)
             return
-        for clause in (query.args.get("from_"), *(query.args.get("joins") or ())):
-            source = clause.this if clause else None
+        for source in _sources(query):
             step = _step(source) if isinstance(source, exp.Table) else None
-            if source is None or (step and _is_inside(query, step)):
+            if step and _is_inside(query, step):
                 continue
             found = self.outputs(step.this if step else source, depth)
             renamed = source.alias_column_names or (step.alias_column_names if step else [])
@@ -91,6 +115,13 @@ class Lineage:
             new = dict(zip(before, renamed, strict=False))
             for name, origin in found:
                 yield source.alias_or_name.lower(), new.get(name, name), origin
+
+
+def _sources(query: exp.Expr) -> list[exp.Expr]:
+    if isinstance(query, exp.Pivot):  # PIVOT source ON ..., or source PIVOT (...)
+        return [query.this or query.parent]
+    clauses = (query.args.get("from_"), *(query.args.get("joins") or ()))
+    return [clause.this for clause in clauses if clause]
 
 
 def _among(inputs: list[tuple[str, str, Origin]], node: exp.Expr) -> Origin | None:
@@ -121,7 +152,7 @@ def _is_inside(node: exp.Expr | None, ancestor: exp.Expr) -> bool:
     return node is not None
 
 
-def _fixed(query: exp.Select, call: exp.Expr) -> Iterator[exp.Expr]:
+def _fixed(query: exp.Expr, call: exp.Expr) -> Iterator[exp.Expr]:
     """The columns that have one value in all the rows that a call aggregates."""
     group, where = query.args.get("group"), query.args.get("where")
     items = [each.unalias() for each in query.expressions]
@@ -137,8 +168,17 @@ def _fixed(query: exp.Select, call: exp.Expr) -> Iterator[exp.Expr]:
         meant = (key, aliases.get(key.name.lower()))
         yield from (each for each in meant if isinstance(each, exp.Column))
     for test in conjuncts(where.this) if where else ():
-        if isinstance(test, exp.EQ) and isinstance(test.expression, exp.Literal):
+        values = test.expressions if isinstance(test, exp.In) else [test.expression]
+        if isinstance(test, exp.EQ | exp.In) and list(map(type, values)) == [exp.Literal]:
             yield test.this
+
+
+def _spread_by(pivot: exp.Pivot, inputs: list[tuple[str, str, Origin]]) -> list[exp.Expr]:
+    """The columns with one value in each cell of a PIVOT: all, unless it has a GROUP BY."""
+    if not (group := pivot.args.get("group")):
+        return [exp.column(name) for _, name, _ in inputs]
+    keys = (*pivot.fields, *pivot.expressions, *group.expressions)
+    return [each.this if isinstance(each, exp.In) else each for each in keys]
 
 
 def _overlaps(cube: Cube, table: str) -> bool:

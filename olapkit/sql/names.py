@@ -11,15 +11,17 @@ from sqlglot import exp
 
 from olapkit.errors import OlapError, suggest
 from olapkit.layout import tables as layout
+from olapkit.planning import terms
 from olapkit.planning.aggregates import is_aggregate
 from olapkit.planning.bound import BoundLevel
-from olapkit.planning.measures import CALCULATIONS, declared_measure
+from olapkit.planning.measures import CALCULATIONS, bind_measure, declared_measure
 from olapkit.planning.names import Cube
 from olapkit.schema.expressions import DUCKDB, function_name, operand, to_sql
 from olapkit.schema.model import find
 
 GROUPINGS = (exp.Grouping, exp.GroupingId)
 _MEASURE = "is_measure"
+_ZERO = exp.Literal.number(0)
 _AROUND_CALL = (exp.Filter, exp.IgnoreNulls, exp.RespectNulls, exp.WithinGroup)
 
 
@@ -218,6 +220,8 @@ class Names:
             inner = node.this.unnest()
             if isinstance(inner, exp.Column) and (measure := self.measure(inner)):
                 return measure
+            if summed := self._summed(inner):
+                return operand(summed)
         if isinstance(node, exp.Count) and isinstance(node.this, exp.Literal):
             return exp.Count(this=exp.Star())
         call = node.copy()
@@ -227,6 +231,38 @@ class Names:
                 if argument is not own:
                     argument.replace(self.of_facts(argument, node))
         return call
+
+    def _summed(self, node: exp.Expr) -> exp.Expr | None:
+        """What SUM makes of measures that are cast, scaled, added or kept to some facts.
+
+        Only where it gives the same over any cells: `SUM(revenue + 1)` and `SUM(a / b)` do not.
+        """
+        if isinstance(node, exp.Column):
+            measure = self.measure(node)
+            return measure if measure and (measure.table or not self._is_column(node)) else None
+        if isinstance(node, exp.Case):
+            return self._summed_case(node)
+        if (keys := _linear_in(node)) is None:
+            return None
+        result = node.copy()
+        for key in keys:
+            if (inner := self._summed(node.args[key])) is None:
+                return None
+            result.set(key, inner)
+        return result
+
+    def _summed_case(self, node: exp.Case) -> exp.Expr | None:
+        (branch, *others), default = node.args["ifs"], node.args.get("default")
+        is_empty = default is None or isinstance(default, exp.Null)
+        inner = self._summed(branch.args["true"])
+        if inner is None or others or node.this or not (is_empty or default == _ZERO):
+            return None
+        parts = terms.walk(bind_measure(self.cube, text_of(inner)))
+        if not all(isinstance(each, terms.Aggregate | terms.Formula) for each in parts):
+            return None  # a calculation would still take its period or its whole from the cell
+        part = exp.Filter(this=operand(inner))
+        part.set("expression", exp.Where(this=self.of_facts(branch.this, "CASE")))
+        return part if is_empty else exp.Coalesce(this=part, expressions=[_ZERO.copy()])
 
     def _calculation(self, node: exp.Expr) -> exp.Expr:
         name, arguments = function_name(node), list(node.iter_expressions())
@@ -257,6 +293,21 @@ class Names:
 def _rewrite(tree: exp.Expr, bind: Callable[[exp.Expr], exp.Expr]) -> exp.Expr:
     """A changed copy. Most outputs are a bare name, which needs no copy."""
     return bind(tree) if isinstance(tree, exp.Column) else tree.transform(bind)
+
+
+def _linear_in(node: exp.Expr) -> tuple[str, ...] | None:
+    """The operands that a sum can move into. It cannot pass a cast that rounds."""
+    if isinstance(node, exp.Add | exp.Sub):
+        return ("this", "expression")
+    if isinstance(node, exp.Mul) and node.this.is_number:
+        return ("expression",)
+    passes = (
+        isinstance(node, exp.Paren | exp.Neg)
+        or (isinstance(node, exp.Mul | exp.Div) and node.expression.is_number)
+        or (isinstance(node, exp.Cast) and node.is_type("double"))
+        or (isinstance(node, exp.Coalesce) and node.expressions == [_ZERO])
+    )
+    return ("this",) if passes else None
 
 
 def _marked(name: str, cube: str | None = None) -> exp.Column:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
@@ -17,7 +18,9 @@ from olapkit.planning.bound import call, literal
 from olapkit.schema.expressions import DUCKDB, operand
 from olapkit.schema.statements import parse_select
 
-_LISTS = (list, tuple, set, frozenset)
+_LISTS = (list, tuple, set, frozenset, range)
+_FRACTION = re.compile(r"-?[0-9]{0,19}\.[0-9]{1,19}")
+_NUMERIC = (exp.LT, exp.LTE, exp.GT, exp.GTE, exp.Between, exp.Add, exp.Sub, exp.Mul, exp.Div)
 
 
 def parse(text: str, parameters: Any = None) -> exp.Expr:
@@ -31,7 +34,9 @@ def parse(text: str, parameters: Any = None) -> exp.Expr:
         return tree
     tree = tree.copy()
     for node in list(tree.find_all(exp.Placeholder)):
-        value, parent = values[node.name], node.parent
+        value, parent = _plain(values[node.name]), node.parent
+        if isinstance(value, str) and isinstance(parent, _NUMERIC) and _FRACTION.fullmatch(value):
+            value = Decimal(value)  # as text, it would be rounded to the other side's type
         if isinstance(parent, exp.In) and node.arg_key != "this" and isinstance(value, _LISTS):
             others = [each for each in parent.expressions if each is not node]
             list_values(parent, [*others, *map(constant, value)])
@@ -51,6 +56,7 @@ def list_values(test: exp.In, values: list[exp.Expr]) -> None:
 
 def constant(value: Any) -> exp.Expr:
     """A Python value as SQL of the same type."""
+    value = _plain(value)
     if isinstance(value, datetime):
         return _typed(value, "timestamptz" if value.tzinfo else "timestamp")
     if isinstance(value, date | time | UUID):
@@ -61,14 +67,24 @@ def constant(value: Any) -> exp.Expr:
         return call("from_hex", exp.Literal.string(value.hex()))
     if isinstance(value, _LISTS):
         return exp.Array(expressions=[constant(each) for each in value])
-    if hasattr(value, "item") and getattr(value, "shape", None) == ():  # one of NumPy's scalars
-        return constant(value.item())
     if isinstance(value, Decimal) and value.is_finite() and abs(value.adjusted()) < 400:
         return exp.Neg(this=literal(value.copy_abs())) if value.is_signed() else literal(value)
     if value is None or isinstance(value, bool | int | float | str):
         return literal(value)
     fix = "pass text, a number, a date, a time, None, or a list of those."
     raise OlapError("bad-parameter", f"{value!r} cannot be a value in SQL.", fix)
+
+
+def _plain(value: Any) -> Any:
+    """A value of NumPy or pandas as one of Python."""
+    if type(value).__name__ in ("NaTType", "NAType"):
+        return None
+    if not hasattr(value, "tolist") or isinstance(value, memoryview):
+        return value
+    kind = getattr(getattr(value, "dtype", None), "str", "")
+    if kind.endswith("8[ns]") and not hasattr(value, "index"):  # these would become integers
+        value = value.astype(kind.replace("[ns]", "[us]"))
+    return value.tolist()
 
 
 def _typed(value: Any, sql_type: str) -> exp.Expr:

@@ -47,6 +47,8 @@ class CubeSelect:
         having, order = select.args.get("having"), select.args.get("order")
         sets = self._grouping_sets()
         self._grouped = {key for each in sets or () for key in each}
+        nodes = (node for _, value in self._items for node in _outside(value))
+        self._reads_cells = bool(sets or having) or any(map(is_measure, nodes))
         tests = [self._later(each) for each in conjuncts(having.this)] if having else []
         sorts = [pair for each in order.expressions for pair in self._sorts(each)] if order else []
         clauses = self._other_clauses()
@@ -177,14 +179,14 @@ class CubeSelect:
         return None
 
     def _later(self, tree: exp.Expr) -> exp.Expr:
-        """Bind a clause that follows the select list, and so sees its aliases."""
+        """Bind a clause after the select list. In a cell, an alias hides an ungrouped column."""
 
         def means_alias(column: exp.Column) -> bool:
             aliased, measure = self._names.aliases[column.name.lower()], self._names.measure(column)
             if measure and text_of(measure) != text_of(aliased):
                 cause = f"'{column.name}' could be the measure or the alias of '{shown(aliased)}'."
                 raise unclear(cause, f"choose another alias, or write MEASURE({column.name}).")
-            return self._names.of_cells(column) not in self._grouped
+            return self._reads_cells and self._names.of_cells(column) not in self._grouped
 
         return self._names.of_cells(tree, means_alias)
 

@@ -29,11 +29,11 @@ def replace_by_values(where: exp.Expr, fetch: Fetch) -> None:
             cause = "A cube's WHERE takes a subquery after IN or EXISTS, or as one value."
             raise unclear(cause, "use IN, or compare with the subquery's MIN or MAX.")
         is_list = isinstance(parent, exp.In) and query.arg_key == "query"
-        rows = _rows(query, fetch, MAX_VALUES + 1 if is_list else 2)
+        rows = _rows(query, fetch, is_list=is_list)
         if isinstance(parent, exp.Exists):
             parent.replace(exp.convert(bool(rows)))
         elif len(rows) > (MAX_VALUES if is_list else 1):
-            most = f"{MAX_VALUES:,} rows" if is_list else "one row"
+            most = f"{MAX_VALUES:,} different values" if is_list else "one row"
             cause = f"This subquery in a cube's WHERE may give at most {most}."
             raise OlapError("too-large", cause, "narrow it, or join it to the cube's result.")
         elif isinstance(parent, exp.In) and is_list:
@@ -82,8 +82,9 @@ def _outer_selects(node: exp.Expr) -> Iterator[exp.Select]:
         node = parent
 
 
-def _rows(query: exp.Query, fetch: Fetch, most: int) -> list[exp.Expr]:
-    whole = _all_of(query.copy()).limit(most, copy=False)
+def _rows(query: exp.Query, fetch: Fetch, *, is_list: bool) -> list[exp.Expr]:
+    whole = _all_of(query.copy()).distinct(distinct=is_list, copy=False)
+    whole = whole.limit(MAX_VALUES + 1 if is_list else 2, copy=False)
     for steps in _visible_steps(query):
         whole.set("with_", steps)
         whole = _all_of(whole)

@@ -18,6 +18,7 @@ from olapkit.schema.model import Dimension, spelling
 
 WIDE = "__wide"
 SAVED = "saved"
+SCHEMA = "main"
 
 
 class Table(NamedTuple):

@@ -11,12 +11,13 @@ from olapkit.layout import tables as layout
 from olapkit.planning.names import Model
 from olapkit.planning.request import Request
 from olapkit.schema.expressions import guard_division
-from olapkit.schema.statements import is_step, tables_read
+from olapkit.schema.statements import tables_read
 from olapkit.sql.lineage import Lineage, Origin
 from olapkit.sql.names import shown, unclear
 from olapkit.sql.selects import CubeSelect, plain_limit
+from olapkit.sql.sources import cube_of, rename, stored, used, without_schemas, without_stars
 from olapkit.sql.subqueries import Fetch, refuse_correlation, replace_by_values
-from olapkit.sql.tables import SAVED, WIDE, Table, find_table, tables
+from olapkit.sql.tables import WIDE, Table, tables
 
 _CLAUSES = {
     "with_", "expressions", "distinct", "from_", "where", "group", "having", "windows", "qualify",
@@ -42,8 +43,9 @@ class Composed(NamedTuple):
 
 def translate(model: Model, tree: exp.Expr, fetch: Fetch) -> Picked | Composed:
     """Translate a statement, which is left as it is. `fetch` runs the subqueries of filters."""
-    tree, saved = _with_saved_names(tree)
+    tree, saved = without_schemas(tree)
     tables_read(tree, [*tables(model), *saved])
+    tree = without_stars(model, tree)
     found = list(_cube_selects(model, tree))
     if any((where := s.args.get("where")) and where.find(exp.Query) for s, _ in found):
         tree = tree.copy()
@@ -68,39 +70,11 @@ def _unwrapped(tree: exp.Expr) -> tuple[exp.Expr, int | None]:
     if not source or not isinstance(inner := source.this, exp.Subquery):
         return tree, None
     count = plain_limit(limit) if limit else None
-    is_plain = _used(tree) <= {"expressions", "from_", "limit"} and _used(inner) <= {
-        "this",
-        "alias",
-    }
+    is_plain = used(tree) <= {"expressions", "from_", "limit"} and used(inner) <= {"this", "alias"}
     keeps_columns = tree.expressions == [exp.Star()] and not inner.alias_column_names
     if is_plain and keeps_columns and (count is not None or not limit):
         return inner.this, count
     return tree, None
-
-
-def _used(node: exp.Expr) -> set[str]:
-    return {key for key, value in node.args.items() if value}
-
-
-def _with_saved_names(tree: exp.Expr) -> tuple[exp.Expr, list[str]]:
-    """Make `saved.NAME` one name, like any other table's. Also lists those names."""
-
-    def is_saved(node: exp.Table) -> bool:
-        in_schema = node.db.lower() == SAVED and not node.catalog
-        return isinstance(node.this, exp.Identifier) and in_schema
-
-    if any(map(is_saved, tree.find_all(exp.Table))):
-        tree = tree.copy()
-        for node in filter(is_saved, list(tree.find_all(exp.Table))):
-            _rename(node, f"{SAVED}.{node.name}")
-    names = (node.name for node in tree.find_all(exp.Table))
-    return tree, [name for name in names if name.startswith(f"{SAVED}.")]
-
-
-def _rename(table: exp.Table, name: str) -> None:
-    table.set("alias", table.args.get("alias") or exp.TableAlias(this=table.this.copy()))
-    table.set("this", layout.name(name))
-    table.set("db", None)
 
 
 def _cube_selects(model: Model, node: exp.Expr) -> Iterator[tuple[exp.Select, str]]:
@@ -109,28 +83,11 @@ def _cube_selects(model: Model, node: exp.Expr) -> Iterator[tuple[exp.Select, st
     for child in children:
         if child.args and not isinstance(child, exp.Column | exp.Literal | exp.Identifier):
             yield from _cube_selects(model, child)
-    if isinstance(node, exp.Table) and (name := _cube_of(model, node)):
+    if isinstance(node, exp.Table) and (name := cube_of(model, node)):
         _require_alone(node, name)
     source = node.args.get("from_") if isinstance(node, exp.Select) else None
-    if isinstance(node, exp.Select) and source and (name := _cube_of(model, source.this)):
+    if isinstance(node, exp.Select) and source and (name := cube_of(model, source.this)):
         yield node, name
-
-
-def _stored(model: Model, node: exp.Expr) -> Table | None:
-    if (
-        not isinstance(node, exp.Table)
-        or not isinstance(node.this, exp.Identifier)
-        or is_step(node)
-    ):
-        return None
-    if node.name.startswith(f"{SAVED}."):
-        return Table(node.name.partition(".")[2], SAVED, None)
-    return find_table(model, node.name)
-
-
-def _cube_of(model: Model, node: exp.Expr) -> str | None:
-    table = _stored(model, node)
-    return table.name if table and table.kind == "cube" else None
 
 
 def _require_alone(table: exp.Table, name: str) -> None:
@@ -143,9 +100,9 @@ def _require_alone(table: exp.Table, name: str) -> None:
             f"Or aggregate '{name}' in a subquery, and join that."
         )
         raise unclear(cause, fix)
-    used = _used(table) - {"this", "alias"}
-    used |= _used(select) - _CLAUSES if select else set()
-    if not isinstance(select, exp.Select) or used or table.alias_column_names:
+    extra = used(table) - {"this", "alias"}
+    extra |= used(select) - _CLAUSES if select else set()
+    if not isinstance(select, exp.Select) or extra or table.alias_column_names:
         cause = f"The cube '{name}' can only stand alone after FROM, with no pivot or sample."
         raise unclear(cause, f"aggregate it in a subquery, or read its facts from {name}{WIDE}.")
 
@@ -159,7 +116,7 @@ def _compose(model: Model, tree: exp.Expr) -> Composed:
         _name_outputs(tree)
     spelling = _Spelling(tree, [select for select, _ in found])
     for node in list(tree.find_all(exp.Table)):
-        if (table := _stored(model, node)) and table.kind != "cube":
+        if (table := stored(model, node)) and table.kind != "cube":
             node.meta["input"] = f"_{table.kind}_{table.name.lower()}"
             inputs[node.meta["input"]] = table
     for select, cube in found:
@@ -177,11 +134,12 @@ def _compose(model: Model, tree: exp.Expr) -> Composed:
         if isinstance(source, CubeSelect):
             selects[id(each)] = source
         elif source and isinstance(each, exp.Table):
-            _rename(each, each.meta["input"])
+            rename(each, each.meta["input"])
     spelling.respell(tree)
     lineage = Lineage(selects)
     lineage.refuse_wrong_sums(tree)
-    return Composed(guard_division(tree), inputs, lineage.outputs(tree), selects.get(id(tree)))
+    statement = guard_division(tree)
+    return Composed(statement, inputs, lineage.unmixed_outputs(tree), selects.get(id(tree)))
 
 
 def _name_outputs(tree: exp.Expr) -> None:

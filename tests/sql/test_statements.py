@@ -3,6 +3,7 @@ from decimal import Decimal
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pytest
 import sqlglot
@@ -266,3 +267,48 @@ def test_keyed_levels_bridges_and_versions(tmp_path):
         warehouse.sql(
             "SELECT SUM(time) FROM (SELECT tag.tag, time FROM work GROUP BY 1)"
         ).to_arrow()
+
+
+@pytest.mark.parametrize("ending", ["WHERE 1 = 0", "WHERE false", "LIMIT 0"])
+def test_a_star_without_rows_gives_the_cubes_columns(retail, ending):
+    table = retail.sql(f"SELECT * FROM sales {ending}").to_arrow()
+    assert table.num_rows == 0
+    assert table.column_names == retail.sql("DESCRIBE sales").to_arrow()["name"].to_pylist()
+    assert pa.types.is_decimal(table["revenue"].type)
+
+
+@pytest.mark.parametrize(
+    ("statement", "formats"),
+    [
+        ("SELECT margin FROM sales UNION ALL SELECT units FROM sales", {}),
+        ("SELECT margin FROM sales UNION ALL SELECT margin FROM sales", {"margin": ".1%"}),
+        ("SELECT * REPLACE (margin * 100 AS margin) FROM (SELECT margin FROM sales)", {}),
+        ("SELECT units AS x, margin AS x FROM sales", {}),
+    ],
+)
+def test_a_number_never_takes_another_measures_format(retail, statement, formats):
+    assert retail.sql(statement).shape.formats == formats
+
+
+def test_a_column_named_like_a_marker_is_shown(retail):
+    assert "_other" in str(retail.sql("SELECT channel, units AS _other FROM sales GROUP BY 1"))
+
+
+def test_a_fraction_given_as_text_is_not_rounded(retail, plain):
+    statement = "SELECT count(*), SUM(quantity * $p) FROM {} WHERE price > $p"
+    expected = plain.execute(statement.format("f"), {"p": Decimal("4.989")}).fetchall()
+    assert rows_of(retail.sql(statement.format("sales"), {"p": "4.989"}).to_arrow()) == expected
+
+
+@pytest.mark.parametrize(
+    ("value", "expected"),
+    [
+        (np.datetime64("2025-01-02T03:00", "ns"), datetime(2025, 1, 2, 3)),
+        (np.array([1, 2]), [1, 2]),
+        (pd.Series(["a"]), ["a"]),
+        (pd.NaT, None),
+        (pd.NA, None),
+    ],
+)
+def test_values_of_numpy_and_pandas_are_parameters(retail, value, expected):
+    assert rows_of(retail.sql("SELECT ?", [value]).to_arrow()) == [(expected,)]
