@@ -3,7 +3,7 @@ from pathlib import Path
 import click
 
 from olapkit.cli import options
-from olapkit.errors import OlapError, Place
+from olapkit.cli.assignments import assignments
 
 
 @click.command("report")
@@ -29,11 +29,4 @@ def command(db: str, source: Path, output: Path, settings: tuple[str, ...]) -> N
     """
     from olapkit.reporting import report
 
-    report(options.open_once(db), source, output, dict(map(_setting, settings)))
-
-
-def _setting(text: str) -> tuple[str, str]:
-    name, separator, value = text.partition("=")
-    if not separator:
-        raise OlapError("bad-value", f"'{text}' has no value.", "write NAME=VALUE.", Place("--set"))
-    return name.strip(), value
+    report(options.open_once(db), source, output, assignments(settings, "--set"))

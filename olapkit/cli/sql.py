@@ -3,8 +3,8 @@ from pathlib import Path
 import click
 
 from olapkit.cli import options
+from olapkit.cli.assignments import assignments
 from olapkit.cli.stopping import stoppable
-from olapkit.errors import OlapError, Place
 
 
 @click.command("sql")
@@ -40,16 +40,8 @@ def command(
     """
     if statement == "-":
         statement = click.open_file("-", encoding="utf-8-sig", errors="replace").read()
-    result = options.open_once(db).sql(statement, dict(map(_parameter, parameters)))
+    result = options.open_once(db).sql(statement, assignments(parameters, "--param"))
     if explain:
         click.echo(result.explain())
     else:
         stoppable(result.warehouse, lambda: result.write(output, format))
-
-
-def _parameter(text: str) -> tuple[str, str]:
-    name, separator, value = text.partition("=")
-    if not separator:
-        cause = f"'{text}' gives no value."
-        raise OlapError("bad-parameter", cause, "write NAME=VALUE.", Place("--param"))
-    return name.strip().removeprefix("$"), value

@@ -21,7 +21,7 @@ def arrange(table: pa.Table, shape: Shape, statement: Statement) -> pa.Table:
     if not shape.levels:
         return table
     if has_grouping:
-        table = _rows_before_columns(table, shape)
+        table = _by_levels(table, shape, statement.masks)
     elif statement.has_totals and any(table[level.name].null_count for level in shape.levels):
         raise OlapError(
             "unmarked-totals",
@@ -42,13 +42,18 @@ def arrange(table: pa.Table, shape: Shape, statement: Statement) -> pa.Table:
     return table.take(pa.array(order, "int64"))
 
 
-def _rows_before_columns(table: pa.Table, shape: Shape) -> pa.Table:
-    """Reorder the bits of `_grouping`, which follow the result's columns."""
-    wanted = [level.name for level in shape.levels]
-    lowest_first = [name for name in reversed(table.column_names) if name in wanted]
-    moves = [(lowest_first.index(name), bit) for bit, name in enumerate(reversed(wanted))]
-    groupings = table[GROUPING].to_pylist()
-    moved = [sum((int(bits or 0) >> old & 1) << new for old, new in moves) for bits in groupings]
+def _by_levels(table: pa.Table, shape: Shape, masks: Sequence[int] | None) -> pa.Table:
+    """Give `_grouping` one bit for each level. An author's own follows the result's columns."""
+    names, wanted = table.column_names, [level.name for level in shape.levels]
+    lowest_first = [name for name in reversed(names) if name in wanted]
+    tested = [
+        masks[names.index(name)] if masks else 1 << lowest_first.index(name)
+        for name in reversed(wanted)
+    ]
+    moved = [
+        sum(1 << bit for bit, mask in enumerate(tested) if int(bits or 0) & mask)
+        for bits in table[GROUPING].to_pylist()
+    ]
     index = table.column_names.index(GROUPING)
     return table.set_column(index, GROUPING, pa.array(moved, pa.int64()))
 

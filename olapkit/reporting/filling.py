@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import logging
 import re
-import threading
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
@@ -14,6 +11,7 @@ from markdown_it.token import Token
 
 from olapkit.errors import Mistakes, OlapError, Place, suggest
 from olapkit.output.grid import show
+from olapkit.output.notes import collected_notes
 from olapkit.output.numbers import Number, NumberFormat
 from olapkit.reporting.document import Block, Document
 from olapkit.reporting.exhibits import Exhibit, run_block
@@ -38,9 +36,9 @@ def fill(document: Document, warehouse: Warehouse, given: Mapping[str, object]) 
     exhibits = {}
     with warehouse.snapshot():
         for index, block in document.blocks.items():
-            with mistakes.collect(block.place), _listening() as heard:
+            with mistakes.collect(block.place), collected_notes() as heard:
                 exhibit = run_block(block, warehouse, parameters, document.formats, document.labels)
-                exhibits[index] = replace(exhibit, warnings=tuple(dict.fromkeys(heard)))
+                exhibits[index] = replace(exhibit, warnings=tuple(heard))
     mistakes.raise_any()
     named = {exhibit.block.name: exhibit for exhibit in exhibits.values() if exhibit.block.name}
     values, top = _Values(parameters, named, mistakes), Place(str(document.path), 1)
@@ -53,24 +51,6 @@ def fill(document: Document, warehouse: Warehouse, given: Mapping[str, object]) 
     exhibits = {i: replace(one, block=values.in_block(one.block)) for i, one in exhibits.items()}
     mistakes.raise_any()
     return Report(filled, exhibits)
-
-
-@contextmanager
-def _listening() -> Iterator[list[str]]:
-    """Collect this thread's notes, such as that of a partial period, which a reader needs too."""
-    heard: list[str] = []
-    thread, log = threading.get_ident(), logging.getLogger("olapkit")
-
-    def keep(record: logging.LogRecord) -> bool:
-        if record.levelno == logging.WARNING and threading.get_ident() == thread:
-            heard.append(record.getMessage())
-        return True
-
-    log.addFilter(keep)
-    try:
-        yield heard
-    finally:
-        log.removeFilter(keep)
 
 
 @dataclass(frozen=True, slots=True)

@@ -240,3 +240,25 @@ def test_the_sample_report_agrees_with_plain_sql_and_finds_the_planted_fall(tmp_
     assert texts(page, "dd")[0] == f"${revenue:,.0f}"
     assert ["Coffee", "West", "September"] in [row[:3] for row in table(page)]
     assert not re.search(r"<(script|link|img)[^>]* (src|href)=", page[page.index("</head>") :])
+
+
+@pytest.mark.parametrize(
+    ("labels", "keys", "last"),
+    [
+        ("date.year, state", "year, state", ["Total", "", "$1,036.50"]),
+        ("upper(city) AS town", "city", ["Total", "$1,036.50"]),
+        ("upper(city) AS city", "city", ["Total", "$1,036.50"]),
+        ("upper(city) AS town", "town", ["Total", "$1,036.50"]),
+        ("state, lower(state) AS small", "1", ["Total", "", "$1,036.50"]),
+        ("state, 'x' AS tag, city", "state, city", ["(all)", "x", "(all)", "$1,036.50"]),
+    ],
+)
+def test_a_total_is_labelled_however_its_keys_are_spelt(run, labels, keys, last):
+    statement = f"SELECT {labels}, revenue FROM sales GROUP BY ROLLUP ({keys})"
+    assert table(run(block(statement)))[-1] == last
+
+
+def test_a_row_is_no_total_of_a_level_that_it_keeps(run):
+    statement = "SELECT state, date.year, revenue FROM sales GROUP BY ROLLUP (1, 2)"
+    rows = table(run(block(statement, rows="[state]")))
+    assert [row[0] for row in rows[1:]] == ["ME", "ME", "OR", "OR", "OR", "Total"]
