@@ -1,0 +1,1 @@
+"""Clustering: segments of cells or fact rows, and their way back into the cube."""
