@@ -128,7 +128,7 @@ class Classifier:
             learned = _KINDS[name](**plain | {"members": dict(plain["members"])})
         if isinstance(learned, Tree):
             learned.check()
-        parts = {
+        parts: dict[str, Any] = {
             "features": tuple(Feature(*each) for each in content["features"]),
             "missing": tuple(content["missing"]),
             "preparation": Preparation.from_plain(content["preparation"]),

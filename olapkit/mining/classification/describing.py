@@ -110,7 +110,7 @@ def infer(model: Classifier, variable: str, given: Mapping[str, Any]) -> pa.Tabl
         is_target = name.lower() in (model.target.lower(), model.target.lower().split(".")[-1])
         return names.index(model.target if is_target else model.feature(name).name)
 
-    evidence = {}
+    evidence: dict[int, int] = {}
     for name, value in given.items():
         at, text = place(name), texts(pa.array([value]))[0].as_py()
         known = members[names[at]]

@@ -28,6 +28,7 @@ _TRUSTED = [
     _BOOSTED_TREE,
     "sklearn.calibration._CalibratedClassifier",
     "sklearn.calibration._SigmoidCalibration",
+    "sklearn.model_selection._split.StratifiedKFold",
     "sklearn.neural_network._stochastic_optimizers.AdamOptimizer",
 ]
 """What skops may build besides scikit-learn's public estimators and numpy's arrays."""
@@ -72,20 +73,21 @@ class Estimator:
     def fit(
         cls, rows: pa.Table, y: Floats, classes: int, algorithm: str, settings: Settings
     ) -> Estimator:
-        seen, sizes = np.unique(y.astype(int), return_counts=True) if classes else ([], [len(y)])
+        sizes = np.bincount(y.astype(int)) if classes else np.array([len(y)])
+        seen = np.flatnonzero(sizes).tolist() if classes else []
         keeps_gaps = algorithm == "boosting"
         columns = [name for name in rows.column_names if rows[name].null_count < len(rows)]
         scaled = not classes and algorithm in ("svm", "mlp")
         shift, scale = (float(y.mean()), float(y.std()) or 1.0) if scaled else (0.0, 1.0)
         fitted = None
         if len(seen) != 1:
-            fitted = _unfitted(algorithm, settings, bool(classes), len(y), int(min(sizes)))
+            fitted = _unfitted(algorithm, settings, bool(classes), len(y), min(sizes[sizes > 0]))
             goal = y.astype(int) if classes else (y - shift) / scale
             with warnings.catch_warnings(), _threads(len(rows) * len(columns)):
                 # Held-out scores say how good the fit is, also if it stopped at its last epoch.
                 warnings.simplefilter("ignore", _sklearn("exceptions").ConvergenceWarning)
                 fitted.fit(_numbers(rows, columns, keeps_gaps), goal)
-        return cls(columns, fitted, classes, [*map(int, seen)], keeps_gaps, shift, scale)
+        return cls(columns, fitted, classes, seen, keeps_gaps, shift, scale)
 
     def predict(self, rows: pa.Table) -> Floats:
         with _threads(len(rows) * len(self.columns)):

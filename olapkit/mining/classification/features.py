@@ -107,7 +107,7 @@ def normalized(weights: Floats) -> Floats:
     """Shares along the last axis. Where there is no weight they are equal."""
     totals = weights.sum(axis=-1, keepdims=True)
     even = np.full(weights.shape, 1 / max(weights.shape[-1], 1))
-    return np.divide(weights, totals, out=even, where=totals > 0)
+    return np.asarray(np.divide(weights, totals, out=even, where=totals > 0))
 
 
 def _distinct(column: Any) -> list[str]:

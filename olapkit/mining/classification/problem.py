@@ -210,11 +210,11 @@ def _relatives(q: Query, target: Expression | None) -> set[tuple[str, str]]:
 
 def _like_keys(q: Query, raw: Result, types: dict[str, pa.DataType]) -> list[str]:
     """Columns that name rows more than they describe them: ids, and text that seldom repeats."""
-    found = [name for name, kind in types.items() if pa.types.is_nested(kind)]
+    found = [name for name, kind in types.items() if pa.types.is_nested(kind) or _is_id(name, kind)]
     suspects = {
         name: f"f{at}"
         for at, (name, kind) in enumerate(types.items())
-        if name not in found and (kind_of(kind, name) == "category" or _KEY_NAME.search(name))
+        if name not in found and kind_of(kind, name) == "category"
     }
     if not suspects:
         return found
@@ -226,6 +226,10 @@ def _like_keys(q: Query, raw: Result, types: dict[str, pa.DataType]) -> list[str
     rows, *distinct = (column[0].as_py() for column in read.columns)
     most = min(MOST_CATEGORIES, max(rows // 2, min(rows - 1, _FEW_NUMBERS), 3))
     return found + [name for name, count in zip(suspects, distinct, strict=True) if count > most]
+
+
+def _is_id(name: str, kind: pa.DataType) -> bool:
+    return bool(pa.types.is_integer(kind) and _KEY_NAME.search(name))
 
 
 def coded(column: str, members: Sequence[str]) -> str:

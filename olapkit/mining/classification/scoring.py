@@ -55,9 +55,9 @@ class ClassScores:
                 values = 1 / (1 + np.exp(-np.arange(steps.min(), steps.max() + 1) / 1000))
             else:
                 values, places = np.unique(values.round(14), return_inverse=True)
-            hits = np.bincount(places, np.concatenate([hits, y == label]))
-            misses = np.bincount(places, np.concatenate([misses, y != label]))
-            self._points[label] = np.array([values, hits, misses])[:, hits + misses > 0]
+            own = np.bincount(places, np.concatenate([hits, y == label]))
+            rest = np.bincount(places, np.concatenate([misses, y != label]))
+            self._points[label] = np.array([values, own, rest])[:, own + rest > 0]
 
     def roc(self, label: int) -> tuple[Floats, Floats, Floats]:
         """Falling thresholds, and the false and true positive rates of scores that reach them."""

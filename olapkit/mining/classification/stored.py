@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -121,7 +122,7 @@ class StoredCounter:
             f"FROM ({self._coded})"
         )
         routes = {}
-        for depth, (above, below) in enumerate(zip(levels, levels[1:], strict=False)):
+        for depth, (above, below) in enumerate(pairwise(levels)):
             routes[f"routes{depth}"] = _routes(tree, above, below)
             branch = self._branch(np.unique(tree.feature[above]).tolist())
             rows = (
@@ -157,7 +158,7 @@ def _routes(tree: Tree, above: Ints, below: Ints) -> pa.Table:
 
 
 def _grid(column: str, sample: Floats) -> tuple[Floats, str]:
-    """Round thresholds over all but a sample's outliers, and SQL for a number's place among them."""
+    """Round thresholds over all but a sample's outliers, and SQL for a number's place there."""
     sample = sample[~np.isnan(sample)] if not np.isnan(sample).all() else np.zeros(1)
     low, high = np.quantile(sample, [0.001, 0.999])
     low, high = (low, high) if low < high else (sample.min(), sample.max())
@@ -171,6 +172,7 @@ def _grid(column: str, sample: Floats) -> tuple[Floats, str]:
     place = f"ceil({column} / {step:e} - {first}::DOUBLE - 1e-7)"
     top = last - first
     return edges, (
-        f"CASE WHEN {column} <= {edges[0]:.17e} THEN 0 WHEN {column} >= {edges[-1]:.17e} THEN {top} "
+        f"CASE WHEN {column} <= {edges[0]:.17e} THEN 0 "
+        f"WHEN {column} >= {edges[-1]:.17e} THEN {top} "
         f"ELSE CAST({place} AS INTEGER) END"
     )

@@ -83,7 +83,7 @@ class Tree:
         lost = flow.where(~known)
         origins, children = self.children(lost.nodes)
         shared = Flow(lost.rows[origins], children, lost.weights[origins] * self.share[children])
-        return Flow(*map(np.concatenate, zip(moved.where(known), shared, strict=True)))
+        return Flow._make(map(np.concatenate, zip(moved.where(known), shared, strict=True)))
 
     def children(self, nodes: Ints) -> tuple[Ints, Ints]:
         """For each child of these nodes: its parent's position among them, and the child."""
@@ -161,4 +161,4 @@ def _pessimistic_errors(counts: Floats, confidence: float) -> Floats:
     normal = size * (rate + z * z / size / 2 + z * root) / (1 + z * z / size)
     # The normal approximation fails below one error. For none, the binomial limit is exact.
     exact = size * (1 - confidence ** (1 / size))
-    return np.where(errors < 1, exact + errors * (normal - exact), normal)
+    return np.asarray(np.where(errors < 1, exact + errors * (normal - exact), normal))

@@ -42,12 +42,13 @@ def test_a_numeric_target_is_regressed(cube_from, algorithm):
 
 
 @pytest.mark.parametrize("algorithm", ["id3", "c45"])
-def test_the_engine_counts_the_same_tree(q, algorithm):
+def test_the_engine_counts_the_same_tree(q, rows, algorithm):
+    rows = rows.slice(7)
     options = {"target": "label", "algorithm": algorithm, "validation": "none", "max_depth": 4}
     ours, engine = (mining.classify(q, max_rows=n, **options).model.learned for n in (1000, 0))
     assert ours.feature.tolist() == engine.feature.tolist()
     np.testing.assert_allclose(ours.counts, engine.counts, atol=1e-9)
-    np.testing.assert_allclose(ours.threshold, engine.threshold, atol=0.31)
+    np.testing.assert_allclose(ours.predict(rows), engine.predict(rows), atol=1e-9)
 
 
 def test_the_engine_tests_each_row_once(q, rows):

@@ -1,4 +1,8 @@
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 import olapkit
 from olapkit import mining
@@ -22,7 +26,9 @@ class Fitted(mining.Mined):
 
     @property
     def model(self):
-        q = olapkit.build({"facts": {"data": {"source": pa.table(ROWS)}}}).cube()
+        with TemporaryDirectory() as folder:
+            pq.write_table(pa.table(ROWS), path := Path(folder, "rows.parquet"))
+            q = olapkit.open(path).cube()
         return mining.classify(q, target="kind", algorithm="naive-bayes", validation="none").model
 
 
