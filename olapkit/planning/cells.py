@@ -58,9 +58,13 @@ class Builder:
 
     def unshown_value(self, term: Term, name: str) -> Value:
         """Like `value`, for a term that only sorts or hides cells, and so makes none appear."""
-        self._adds_rows = False
-        value = self.value(term, name)
-        self._adds_rows = True
+        self.measure = name
+        return self._looked_up(term, self.context)
+
+    def _looked_up(self, term: Term, context: Context) -> Value:
+        adds_rows, self._adds_rows = self._adds_rows, False
+        value = self._value(term, context)
+        self._adds_rows = adds_rows
         return value
 
     def known(self, levels: Sequence[BoundLevel]) -> Value:
@@ -81,7 +85,6 @@ class Builder:
 
     def cells(self, values: Sequence[Value]) -> Cells:
         if all(each.on is not None for each in self._inputs):
-            self._scans.clear()
             self._scan(Aggregate(self.cube.name, terms.COUNT), self.context)
         return Cells(len(self.context.keys), tuple(self._inputs), tuple(values))
 
@@ -116,7 +119,10 @@ class Builder:
         # Under a window, parts that merge are summed up before they are spread over periods.
         kind = bool(context.steps) and part.kind not in terms.MERGEABLE and part.key
         identity = (leaf.fact, context.steps, context.conditions, kind)
-        if identity not in self._scans:
+        # A scan that is only looked up cannot serve a term whose facts make cells.
+        if identity not in self._scans or (
+            self._adds_rows and self._inputs[self._scans[identity]].on is not None
+        ):
             self._scans[identity] = self._add(self._new_scan(cube, context)).input
         scan = self._inputs[self._scans[identity]].node
         assert isinstance(scan, Scan)
@@ -195,7 +201,7 @@ class Builder:
         finest, parent = navigation.finest_and_parent(self.cube, term.table, context.levels)
         if finest and any(step.role == term.table for step in context.steps):
             widen = Step("whole", parent.declared if parent else None, role=term.table)
-            return self._value(term.term, context._replace(steps=(*context.steps, widen)))
+            return self._looked_up(term.term, context._replace(steps=(*context.steps, widen)))
         kept = {at: key for at, key in enumerate(context.keys) if key.level not in (finest, None)}
         if finest:
             positions = {key.value: at for at, key in enumerate(context.keys)}

@@ -14,7 +14,16 @@ from olapkit.layout import tables as layout
 from olapkit.layout.levels import level_sql
 from olapkit.layout.tables import StoredTable
 from olapkit.planning import predicates
-from olapkit.planning.bound import BoundLevel, Condition, Expression, Field, hole
+from olapkit.planning.bound import (
+    BoundLevel,
+    Condition,
+    Expression,
+    Field,
+    any_of,
+    hole,
+    is_known,
+    when,
+)
 from olapkit.planning.request import Grouping, Named
 from olapkit.schema import expressions
 from olapkit.schema.calendars import coarser
@@ -222,8 +231,8 @@ class Cube:
         definition = self.definition(table)
         level = definition.levels[name]
         sql = level_sql(definition, self.stored(table), level, table)
-        label = field_value(sql.label, table)
-        key, sort = (field_value(tree, table) if tree else None for tree in (sql.key, sql.sort))
+        label = self._field(sql.label, table)
+        key, sort = (self._field(tree, table) if tree else None for tree in (sql.key, sql.sort))
         key_name = None
         if sql.key is not None:
             plain = isinstance(sql.key, exp.Column) and not find(definition.levels, sql.key.name)
@@ -233,6 +242,14 @@ class Cube:
         return BoundLevel(
             f"{table}.{name}", table, label, key, key_name, sort, name, ancestors, shown
         )
+
+    def _field(self, tree: exp.Expr, table: str) -> Expression:
+        """A level's SQL. An ELSE or a COALESCE in it must not make a member of the unknown one."""
+        if table != self.name and not isinstance(tree, exp.Column):
+            stored = self.stored(table)
+            keys = (stored.require(f"{stored.name}.{key}") for key in self.dimension(table).key)
+            tree = when(any_of(is_known(layout.column(key.name, table)) for key in keys), tree)
+        return field_value(tree, table)
 
     def _find_text(self, text: str) -> BoundLevel | None:
         """What plain text names, even if SQL would need quotes around it."""

@@ -72,12 +72,13 @@ class Periods:
     def nests_in(self, coarser: Periods) -> bool:
         return set(coarser.starts) <= set(self.starts)
 
-    def shift(self, days: Days, back: int, inner: Periods | None = None) -> Days:
+    def shift(self, days: Days, back: int, inner: Periods | None, around: Days) -> Days:
         """The same days, `back` periods earlier.
 
         A whole period becomes a whole period. Part of one keeps its place: first among the
-        `inner` periods (a year's months or weeks), then among their days. A stretch that runs to a
-        month's end runs to the other's. What has no counterpart, as 29 February, is dropped.
+        `inner` periods (a year's months or weeks), then among their days. Days that end with a
+        month, while those `around` them go on, take the other month's extra days too. Otherwise
+        what has no counterpart, as 29 February or week 53, is dropped.
         """
         moved = 0
         for period in self.touched(days):
@@ -85,7 +86,7 @@ class Periods:
                 continue
             piece = days & self.days(period)
             if inner is None or piece == self.days(period):
-                moved |= self._carry(days, period, period - back)
+                moved |= self._carry(days, around, period, period - back)
                 continue
             source, target = inner.within(self, period), inner.within(self, period - back)
             # A user's date table can begin inside a period, which then lines up by its end.
@@ -93,17 +94,17 @@ class Periods:
             offset = target.stop - source.stop if late else target.start - source.start
             for each in inner.touched(piece):
                 if each + offset in target:
-                    moved |= inner._carry(days, each, each + offset)
+                    moved |= inner._carry(days, around, each, each + offset)
         return moved
 
     def within(self, coarser: Periods, period: int) -> range:
         """The periods that make up one of `coarser`."""
         return range(self.at(coarser.starts[period]), self.at(coarser.starts[period + 1] - 1) + 1)
 
-    def _carry(self, days: Days, source: int, target: int) -> Days:
+    def _carry(self, days: Days, around: Days, source: int, target: int) -> Days:
         piece, last = days & self.days(source), self.starts[source + 1] - 1
         moved = piece >> (self.starts[source] - self.starts[target]) & self.days(target)
-        if piece >> last and days >> (last - 1) & 0b101:  # a stretch to the end stays one
+        if piece >> last and around >> (last + 1) & 1:
             length = last + 1 - self.starts[source]
             moved |= between(self.starts[target] + length, self.starts[target + 1])
         return self.days(target) if piece == self.days(source) else moved

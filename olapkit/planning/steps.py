@@ -19,6 +19,10 @@ _TO_DATE = {"ytd": "year", "qtd": "quarter", "mtd": "month"}
 READ_OUTSIDE = (*_TO_DATE, "previous", "rolling", "cumulative")
 
 
+_DAYS_OF_A_PERIOD = 20
+"""A level whose members last this long on average is a period, not a property of days."""
+
+
 def refusal(cause: str, fix: str) -> OlapError:
     return OlapError("bad-calculation", cause, fix)
 
@@ -26,11 +30,13 @@ def refusal(cause: str, fix: str) -> OlapError:
 class Frame(NamedTuple):
     """How a query uses one calendar role.
 
-    `grouped` and `filtered` name its levels that are units of time, coarse to fine. The filter is
-    `by_attribute` if it also picks days by something else, such as the weekday.
+    The filter has `allowed` some days, and cells are made of those that are `kept`, which stop with
+    the facts if it has no end. `grouped` and `filtered` name the levels that are units of time,
+    coarse to fine. The filter is `by_attribute` if it also picks days by, say, the weekday.
     """
 
     timeline: Timeline
+    allowed: Days
     kept: Days
     grouped: tuple[str, ...]
     filtered: tuple[str, ...]
@@ -75,11 +81,16 @@ class Stepper:
         cyclic = timeline.dimension.is_generated and timeline.label("month_name") in values
         if cyclic and not {"month", "week", "day"}.intersection(names):
             names.append("month")
-        if not names:
-            return []
-        self.level = names[-1]
-        cut = timeline.periods(self.level)
-        return [key for key in keys if cut.nests_in(Periods(timeline.column(key.value.sql)))]
+        self.level = names[-1] if names else self.level
+        chosen = []
+        for key in keys:
+            own = Periods(timeline.column(key.value.sql))
+            if names and timeline.periods(names[-1]).nests_in(own):
+                chosen.append(key)
+            elif key.level and len(own.labels) * _DAYS_OF_A_PERIOD < len(timeline.days):
+                cause = f"'{key.level.name}' is a period that calculations do not know."
+                raise refusal(cause, "group by one of the calendar's own periods inside it too.")
+        return chosen
 
     def apply(self, step: Step, cells: list[tuple[Any, Days]]) -> list[tuple[Any, Days]]:
         """The cells with the days that `step` leads to, without those that are left with none."""
@@ -148,9 +159,12 @@ class Stepper:
             return self._periods(step.unit, step.name), 1
         if self.level:
             return self.timeline.periods(self.level), 1
-        # The cell is the span that the filter keeps: so many of the largest periods that fit it.
+        # The cell is the filter's span: so many of the query's periods, or of the largest that fit.
         cuts = (self.timeline.periods(name) for name in self.levels.values())
-        cut = next(each for each in cuts if each.widen(days) == days)
+        if self.frame.grouped:
+            cut = self.timeline.periods(self.frame.grouped[-1])
+        else:
+            cut = next(each for each in cuts if each.widen(days) == days)
         return cut, cut.spanned(days)
 
     def _rolling(self, step: Step, days: Days) -> Days:
@@ -170,7 +184,8 @@ class Stepper:
             raise refusal(cause, fix)
         inner = self.levels.get("week" if by_weeks else "month")
         parts = self.timeline.periods(inner) if inner and cut not in finest else None
-        return cut.shift(days, step.periods * length, None if parts is cut else parts)
+        around = days if self.level == self.levels["day"] else days | self.frame.allowed
+        return cut.shift(days, step.periods * length, None if parts is cut else parts, around)
 
     def _edge(self, step: Step) -> Callable[[Days], Days]:
         facts = self.timeline.fact_days(self.cube)

@@ -125,12 +125,15 @@ def _frame(question: Question, cube: Cube, role: str, conditions: tuple[Conditio
         return tuple(name for name in timeline.units if name in found)
 
     grouped = named([each.label for level in question.levels for each in level.path])
-    kept, facts = timeline.kept(conditions), facts_of(question, timeline)
+    kept = allowed = timeline.kept(conditions)
+    facts = facts_of(question, timeline)
     if not timeline.has_end(conditions):
         end = timeline.periods(grouped[-1]).widen(facts) if grouped else facts
         kept &= periods.between(0, end.bit_length())
     by_attribute = any(not each.needs <= units.keys() for each in conditions)
-    return Frame(timeline, kept, grouped, named(conditions), bool(conditions), by_attribute)
+    return Frame(
+        timeline, allowed, kept, grouped, named(conditions), bool(conditions), by_attribute
+    )
 
 
 def facts_of(question: Question, timeline: Timeline) -> Days:

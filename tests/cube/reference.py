@@ -167,7 +167,7 @@ def _counterpart(level, member, unit):
     return member.replace(year, str(int(year) - 1), 1)
 
 
-def _moved(level, days, unit):
+def _moved(level, days, unit, bounds):
     """Whole periods go to whole periods, and parts of one to the same days of the other."""
     member = periods(days[0])[level]
     whole, target = (
@@ -185,13 +185,15 @@ def _moved(level, days, unit):
     for old, new in zip(old_months, new_months, strict=True):
         source, goal = members_days("month")[old], members_days("month")[new]
         part = [day for day in source if day in days]
-        to_the_end = source[-1] in part and (len(part) > 1 or source[-1] + timedelta(1) in days)
+        following = source[-1] + timedelta(1)
+        goes_on = following in days or bounds[0] <= following <= bounds[1]
+        to_the_end = part == source or (source[-1] in part and goes_on)
         numbers = {day.day for day in part} | set(range(len(source), 32) if to_the_end else ())
         moved += [day for day in goal if day.day in numbers]
     return moved
 
 
-def days_read(step, level, days, allowed):
+def days_read(step, level, days, allowed, bounds):
     """The days that a calculation reads for a cell of `level` whose period is `days`."""
     if not days:
         return []
@@ -207,9 +209,9 @@ def days_read(step, level, days, allowed):
         case "ytd({})":
             return [day for day in DAYS if day <= end and year(day) == year(end)]
         case "previous({})":
-            return _moved(level, days, None)
+            return _moved(level, days, None, bounds)
         case "previous({}, year)":
-            return _moved(level, days, "year")
+            return _moved(level, days, "year", bounds)
         case "rolling({}, 3)":
             first = members[max(members.index(periods(end)[level]) - 2, 0)]
             return [day for day in DAYS if members_days(level)[first][0] <= day <= end]
@@ -238,7 +240,7 @@ def over_time(steps, measure, level, others, conditions, span):
     for member, whole in members_days(level).items():
         days = [day for day in whole if (first or date.min) <= day <= last]
         for step in steps:
-            days = days_read(step, level, days, allowed)
+            days = days_read(step, level, days, allowed, (first or date.min, span[1] or date.max))
         rows = [row for day in days for row in by_day.get((day,), [])]
         for key, group in grouped(rows, others).items():
             found[member, *key] = MEASURES[measure](group)

@@ -349,6 +349,8 @@ def test_a_level_names_its_own_dimension(visits):
 def test_a_stretch_across_a_months_end_keeps_its_extra_days(days):
     query = days.measures("previous(days, year)").where("day between '2025-02-15' and '2025-03-05'")
     assert rows(query) == [[20]]
+    assert [row[1] for row in rows(query.by("date.month"))] == [15, 5]
+    assert rows(query.where("day <= '2025-02-28'")) == [[14]]
 
 
 def test_a_placeholder_date_is_no_neighbour(make):
@@ -387,3 +389,34 @@ def test_whole_quarters_can_be_named_by_finer_levels(make):
     assert rows(t.by("date.fiscal_year")) == [[2024, 1], [2025, 1]]
     with refused("level-not-shared", "date.day"):
         t.where("date.day < '2024-02-01'").to_arrow()
+
+
+def test_an_expression_makes_no_member_of_the_unknown_one(make):
+    schema = """
+        dimensions:
+          d: {source: d.csv, key: id, levels: {size: "if(area > 5, 'large', 'small')"}}
+        facts: {t: {source: t.csv, dimensions: {d: id}}}"""
+    t = make(schema, d="id,area;1,9;2,1", t="id,n;1,1;2,1;9,1").cube()
+    assert rows(t.by("size")) == [["large", 1], ["small", 1], [None, 1]]
+
+
+def test_a_parents_total_makes_no_cell_of_its_own(visits):
+    assert rows(visits.measures("cumulative(share(m, date))").by("date.year")) == [
+        [2024, 0.5],
+        [2025, 1.0],
+    ]
+
+
+def test_a_total_steps_back_as_its_rows_do(days):
+    query = days.measures("previous(days)").where("day between '2025-03-01' and '2025-03-30'")
+    assert rows(query.by("date.month").totals()) == [["2025-03", 0, 28], [None, 1, 28]]
+
+
+def test_a_period_of_the_users_own_needs_a_known_one_inside(make):
+    schema = with_calendar("{}, levels: {half: (month_number + 5) // 6}")
+    query = (
+        make(schema, t="day,n;2024-02-01,1;2024-08-01,2").cube().measures("ytd(days)").by("half")
+    )
+    assert rows(query.by("date.quarter"))[-1] == [2, "2024-Q3", 3]
+    with refused("bad-calculation", "date.half"):
+        query.by("date.year").to_arrow()
