@@ -42,6 +42,15 @@ class _Compiler(compiler.SQLCompiler):
         clauses = (("LIMIT", select._limit_clause), ("OFFSET", select._offset_clause))
         return "".join(f" {w} {self.process(c, **options)}" for w, c in clauses if c is not None)
 
+    def visit_regexp_match_op_binary(self, binary: Any, operator: Any, **options: Any) -> str:
+        flags = binary.modifiers["flags"]
+        operands = [self.process(each, **options) for each in (binary.left, binary.right)]
+        operands += [self.render_literal_value(flags, types.String())] if flags else []
+        return f"regexp_matches({', '.join(operands)})"
+
+    def visit_not_regexp_match_op_binary(self, binary: Any, operator: Any, **options: Any) -> str:
+        return f"(NOT {self.visit_regexp_match_op_binary(binary, operator, **options)})"
+
 
 class _TypeCompiler(compiler.GenericTypeCompiler):
     def visit_float(self, type_: Any, **options: Any) -> str:

@@ -130,7 +130,12 @@ def _write_parquet(reader: pa.RecordBatchReader, file: BinaryIO) -> None:
         return pa.record_batch(columns, names=distinct_names(batch.schema.names))
 
     empty = pa.record_batch([pa.nulls(0, f.type) for f in reader.schema], reader.schema.names)
-    with pq.ParquetWriter(file, storable(empty).schema, compression="zstd") as writer:
+    try:
+        writer = pq.ParquetWriter(file, storable(empty).schema, compression="zstd")
+    except pa.ArrowNotImplementedError as error:
+        cause = f"Parquet cannot hold one of the columns: {error}"
+        raise OlapError("bad-format", cause, "cast it to text, or write json.") from None
+    with writer:
         for batch in reader:
             writer.write_batch(storable(batch))
 

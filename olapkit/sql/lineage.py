@@ -119,7 +119,7 @@ class Lineage:
 
 def _sources(query: exp.Expr) -> list[exp.Expr]:
     if isinstance(query, exp.Pivot):  # PIVOT source ON ..., or source PIVOT (...)
-        return [query.this or query.parent]
+        return [each for each in (query.this, query.parent) if each][:1]
     clauses = (query.args.get("from_"), *(query.args.get("joins") or ()))
     return [clause.this for clause in clauses if clause]
 

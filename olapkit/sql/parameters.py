@@ -4,21 +4,25 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from functools import lru_cache
+from itertools import pairwise
 from typing import Any
 from uuid import UUID
 
 from sqlglot import exp
+from sqlglot.errors import TokenError
 from sqlglot.tokenizer_core import TokenType
 
 from olapkit.errors import OlapError, suggest
 from olapkit.planning.bound import call, literal
-from olapkit.schema.expressions import DUCKDB, operand
+from olapkit.schema.expressions import DUCKDB, MAX_LENGTH, operand
 from olapkit.schema.statements import parse_select
 
 _LISTS = (list, tuple, set, frozenset, range)
+_OPENERS = {TokenType[name] for name in ("SELECT", "DISTINCT", "L_PAREN", "NOT", "CASE", "DASH")}
 _FRACTION = re.compile(r"-?[0-9]{0,19}\.[0-9]{1,19}")
 _NUMERIC = (exp.LT, exp.LTE, exp.GT, exp.GTE, exp.Between, exp.Add, exp.Sub, exp.Mul, exp.Div)
 
@@ -93,6 +97,7 @@ def _typed(value: Any, sql_type: str) -> exp.Expr:
 
 @lru_cache(256)
 def _template(text: str) -> tuple[exp.Expr, frozenset[str]]:
+    text = _with_dollars(text) if ":" in text and len(text) <= MAX_LENGTH else text
     tree = parse_select(text)
     if not any(mark in text for mark in "?$:"):
         return tree, frozenset()
@@ -108,6 +113,15 @@ def _template(text: str) -> tuple[exp.Expr, frozenset[str]]:
     for number, mark in reversed(list(enumerate(marks, 1))):
         text = f"{text[: mark.start]} ${number} {text[mark.end + 1 :]}"
     return parse_select(text), frozenset(str(at + 1) for at in range(len(marks)))
+
+
+def _with_dollars(text: str) -> str:
+    """Write `:name` as `$name` where the parser would take it for the colon of `alias: value`."""
+    with suppress(TokenError):  # the parser reports it
+        for before, token in pairwise(DUCKDB.tokenize(text)):
+            if token.token_type == TokenType.COLON and before.token_type in _OPENERS:
+                text = f"{text[: token.start]}${text[token.end + 1 :]}"
+    return text
 
 
 def _by_name(parameters: Any, names: frozenset[str]) -> Mapping[str, Any]:

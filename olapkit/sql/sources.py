@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from sqlglot import exp
 
+from olapkit.errors import OlapError
 from olapkit.layout import tables as layout
 from olapkit.planning.names import Model
 from olapkit.schema.expressions import DUCKDB
@@ -59,10 +60,24 @@ def without_schemas(tree: exp.Expr) -> tuple[exp.Expr, list[str]]:
     return tree, [node.name for node in tables if node.name.startswith(f"{SAVED}.")]
 
 
+def refuse_hidden_reads(tree: exp.Expr) -> None:
+    """Refuse what looks like a step or a text, but which the engine would take for a table."""
+    for node in tree.find_all(exp.Summarize, exp.With):
+        if isinstance(node, exp.Summarize) and not isinstance(node.this, exp.Query | exp.Table):
+            raise OlapError("unknown-table", "SUMMARIZE cannot read a file.", "name a table.")
+        for step in node.expressions if node.args.get("recursive") else ():
+            # Only the part after its UNION sees a recursive step.
+            first = step.this.this if isinstance(step.this, exp.Union) else step.this
+            if any(each.name.lower() == step.alias.lower() for each in first.find_all(exp.Table)):
+                cause = f"The recursive step '{step.alias}' reads its own name before any UNION."
+                raise OlapError("bad-sql", cause, "give the step a name of its own.")
+
+
 def without_stars(model: Model, tree: exp.Expr) -> exp.Expr:
     """Settle the two uses of `*` on a cube whose meaning is clear.
 
-    `FROM (SELECT * FROM sales) t` is the cube itself, and a `*` with no rows asks for its columns.
+    `FROM (SELECT * FROM sales WHERE ...) t` is the cube under that filter, and a `*` with no rows
+    asks for its columns.
     """
     if not any(_starred(model, select) for select in tree.find_all(exp.Select)):
         return tree
@@ -79,7 +94,9 @@ def without_stars(model: Model, tree: exp.Expr) -> exp.Expr:
             select.set("expressions", nulls)
             select.set("from_", None)
             select.set("where", exp.Where(this=exp.false()))
-        elif holder and _is_whole_source(holder) and used(select) == {"expressions", "from_"}:
+        elif holder and _only_filters(select) and (outer := _reader_of(holder)):
+            if where := select.args.get("where"):
+                outer.where(where.this, copy=False)
             table.set("alias", holder.args.get("alias"))
             holder.replace(table)
     return tree
@@ -89,9 +106,16 @@ def _is_name(node: exp.Expr) -> bool:
     return isinstance(node, exp.Table) and isinstance(node.this, exp.Identifier)
 
 
-def _is_whole_source(node: exp.Expr) -> bool:
+def _only_filters(select: exp.Select) -> bool:
+    """Whether it has no other clause than a WHERE, which means the same under another alias."""
+    where = set() if select.args["from_"].this.alias else {"where"}
+    return used(select) <= {"expressions", "from_", *where}
+
+
+def _reader_of(node: exp.Expr) -> exp.Select | None:
+    """The SELECT whose FROM is this plain subquery."""
     is_source = isinstance(node, exp.Subquery) and isinstance(node.parent, exp.From)
-    return is_source and used(node) <= {"this", "alias"}
+    return node.parent_select if is_source and used(node) <= {"this", "alias"} else None
 
 
 def _starred(model: Model, select: exp.Select) -> Table | None:

@@ -15,7 +15,15 @@ from olapkit.schema.statements import tables_read
 from olapkit.sql.lineage import Lineage, Origin
 from olapkit.sql.names import shown, unclear
 from olapkit.sql.selects import CubeSelect, plain_limit
-from olapkit.sql.sources import cube_of, rename, stored, used, without_schemas, without_stars
+from olapkit.sql.sources import (
+    cube_of,
+    refuse_hidden_reads,
+    rename,
+    stored,
+    used,
+    without_schemas,
+    without_stars,
+)
 from olapkit.sql.subqueries import Fetch, refuse_correlation, replace_by_values
 from olapkit.sql.tables import WIDE, Table, tables
 
@@ -44,6 +52,7 @@ class Composed(NamedTuple):
 def translate(model: Model, tree: exp.Expr, fetch: Fetch) -> Picked | Composed:
     """Translate a statement, which is left as it is. `fetch` runs the subqueries of filters."""
     tree, saved = without_schemas(tree)
+    refuse_hidden_reads(tree)
     tables_read(tree, [*tables(model), *saved])
     tree = without_stars(model, tree)
     found = list(_cube_selects(model, tree))

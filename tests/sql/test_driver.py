@@ -155,3 +155,12 @@ def test_an_engine_serves_many_threads(engine, by_region):
 
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(read, range(12))) == [by_region] * 12
+
+
+def test_core_matches_regular_expressions_in_the_default_schema(engine, plain):
+    store = sa.Table("store", sa.MetaData(), schema="main", autoload_with=engine)
+    tests = store.c.state.regexp_match("^[mo]", flags="i"), ~store.c.state.regexp_match("A")
+    with engine.connect() as connection:
+        found = connection.scalars(sa.select(store.c.store_id).where(*tests)).all()
+    expected = plain.sql("SELECT store_id FROM stores WHERE state IN ('ME', 'MN', 'OR')").fetchall()
+    assert {(each,) for each in found} == set(expected)

@@ -312,3 +312,15 @@ def test_a_fraction_given_as_text_is_not_rounded(retail, plain):
 )
 def test_values_of_numpy_and_pandas_are_parameters(retail, value, expected):
     assert rows_of(retail.sql("SELECT ?", [value]).to_arrow()) == [(expected,)]
+
+
+def test_a_named_parameter_can_begin_an_expression(retail):
+    statement = "SELECT :a::int, -:b, (:b), NOT :c, CASE :b WHEN 2 THEN ':b' END, d: [4, 5][:1]"
+    result = retail.sql(statement, {"a": "1", "b": 2, "c": True})
+    assert rows_of(result.to_arrow()) == [(1, -2, 2, False, ":b", [4])]
+
+
+def test_a_type_that_parquet_lacks_is_refused(retail, tmp_path):
+    with pytest.raises(OlapError, match="Parquet cannot hold"):
+        retail.sql("SELECT [INTERVAL 1 DAY]").write(tmp_path / "spans.parquet")
+    assert not list(tmp_path.iterdir())
