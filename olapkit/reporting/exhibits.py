@@ -122,7 +122,8 @@ def run_block(
     table = _read(pa.RecordBatchReader.from_stream(result), block)
     names, known = table.column_names, result.shape
     rows, pivot = _axes(block, table, statement, known)
-    growths = {name: "+.1%" for name in names if name.split("_")[-1] == "growth"}
+    quotients = (field.name for field in table.schema if pa.types.is_floating(field.type))
+    growths = {name: "+.1%" for name in quotients if name.split("_")[-1] == "growth"}
     shape = Shape(
         tuple(Heading(name, is_time=_is_time(name, table[name])) for name in rows),
         tuple(Heading(name, is_time=_is_time(name, table[name])) for name in pivot),
@@ -166,6 +167,8 @@ def _axes(
         return is_year or not is_number(table[name].type)
 
     leading = {*takewhile(is_label, names), *grouped} - {*pivot}
+    # Beside totals, a column that no key makes, such as a first day, is a value of each row.
+    leading -= {name for name, mask in zip(names, statement.masks or (), strict=False) if not mask}
     return [name for name in names if name in leading and block.show != "figures"], pivot
 
 

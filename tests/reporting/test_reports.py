@@ -250,7 +250,8 @@ def test_the_sample_report_agrees_with_plain_sql_and_finds_the_planted_fall(tmp_
         ("upper(city) AS city", "city", ["Total", "$1,036.50"]),
         ("upper(city) AS town", "town", ["Total", "$1,036.50"]),
         ("state, lower(state) AS small", "1", ["Total", "", "$1,036.50"]),
-        ("state, 'x' AS tag, city", "state, city", ["(all)", "x", "(all)", "$1,036.50"]),
+        ("state, 'x' AS tag, city", "state, city", ["Total", "", "x", "$1,036.50"]),
+        ("state, min(date.day)", "state", ["Total", "2024-04-01", "$1,036.50"]),
     ],
 )
 def test_a_total_is_labelled_however_its_keys_are_spelt(run, labels, keys, last):
@@ -262,3 +263,7 @@ def test_a_row_is_no_total_of_a_level_that_it_keeps(run):
     statement = "SELECT state, date.year, revenue FROM sales GROUP BY ROLLUP (1, 2)"
     rows = table(run(block(statement, rows="[state]")))
     assert [row[0] for row in rows[1:]] == ["ME", "ME", "OR", "OR", "OR", "Total"]
+
+
+def test_an_amount_named_growth_is_no_percentage(run):
+    assert table(run(block("SELECT revenue - 1000 AS growth FROM sales")))[1] == ["36.50"]
