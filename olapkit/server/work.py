@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import asyncio
-import logging
 import os
-import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import TypeVar
 
 import pyarrow as pa
@@ -17,6 +15,7 @@ import pyarrow as pa
 from olapkit.api import Result, Warehouse
 from olapkit.api.deadline import deadline, out_of_time
 from olapkit.errors import OlapError
+from olapkit.output.notes import collected_notes
 from olapkit.output.shape import COLUMN, Shape
 from olapkit.server.settings import MAX_RESULT_BYTES, Settings
 
@@ -27,8 +26,6 @@ _GRACE = 1.0
 """The engine cannot stop inside one call of a function. The client waits only this much longer."""
 _ROWS_BETWEEN_CHECKS = 5000
 
-_current = threading.local()
-
 
 @dataclass
 class Job:
@@ -37,7 +34,7 @@ class Job:
     warehouse: Warehouse
     max_rows: int
     check_time: Callable[[], None]
-    notes: list[str] = field(default_factory=list)
+    notes: list[str]
 
     def read(self, result: Result, shape: Shape | None = None, most: int | None = None) -> pa.Table:
         """A whole result. One that is too large is refused: a part would pass for the whole.
@@ -76,7 +73,6 @@ class Workers:
     def __init__(self, warehouse: Warehouse, settings: Settings) -> None:
         self._warehouse, self._settings = warehouse, settings
         self._threads = ThreadPoolExecutor(THREADS, "olapkit-request")
-        logging.getLogger("olapkit").addFilter(_divert_note)
 
     async def run(self, work: Callable[[Job], T]) -> T:
         seconds, loop = self._settings.timeout, asyncio.get_running_loop()
@@ -87,22 +83,9 @@ class Workers:
             raise out_of_time(seconds) from None
 
     def _do(self, work: Callable[[Job], T], arrived: float) -> T:
-        with deadline(self._warehouse, self._settings.timeout, since=arrived) as check_time:
-            job = _current.job = Job(self._warehouse, self._settings.max_rows, check_time)
-            try:
-                return work(job)
-            finally:
-                _current.job = None
-
-
-def _divert_note(record: logging.LogRecord) -> bool:
-    """A query's notes are for the client that asked, not for the server's log."""
-    job: Job | None = getattr(_current, "job", None)
-    if job is None or record.levelno != logging.WARNING:
-        return True
-    if record.getMessage() not in job.notes:
-        job.notes.append(record.getMessage())
-    return False
+        limit = deadline(self._warehouse, self._settings.timeout, since=arrived)
+        with limit as check_time, collected_notes() as notes:
+            return work(Job(self._warehouse, self._settings.max_rows, check_time, notes))
 
 
 def _pivot_cells(table: pa.Table, shape: Shape) -> int:
