@@ -63,7 +63,7 @@ def accuracy(*names: str) -> None:
     for name in names or UCI:
         file, target = UCI[name]
         path = Path(os.environ["OLAPKIT_REFERENCE_DATA"], "uci", file)
-        q = olapkit.open(path).cube()
+        q = olapkit.build({"facts": {name: {"source": {"path": str(path), "header": 1}}}}).cube()
         frame = pd.read_csv(path, na_values="?").dropna(subset=target)
         y = pd.factorize(frame.pop(target), sort=True)[0]
         folds, x = list(Validation("k-fold", 10, 0, 0).splits(y)), pd.get_dummies(frame)
