@@ -15,7 +15,6 @@ from olapkit.errors import OlapError, Place, require
 from olapkit.mining.classification.features import Floats
 from olapkit.mining.classification.settings import Settings
 from olapkit.mining.preparation import Encode, Impute, Scale, Step
-from olapkit.mining.preparation.columns import matrix
 
 MOST_FOR_KERNELS = 20_000
 MOST_FOR_NEIGHBOURS = 100_000
@@ -120,7 +119,9 @@ class Estimator:
 def _numbers(rows: pa.Table, columns: list[str], keeps_gaps: bool) -> Floats:
     if not columns:
         return np.zeros((len(rows), 1))
-    found = matrix(rows, columns)
+    found = np.empty((len(rows), len(columns)), order="F")
+    for column, name in zip(found.T, columns, strict=True):
+        column[:] = rows[name].to_numpy()
     has_gaps = any(rows[name].null_count for name in columns)
     return np.nan_to_num(found, copy=False) if has_gaps and not keeps_gaps else found
 
