@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import logging
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -46,6 +47,7 @@ class Arrival:
     `same` and `grown` are proved by the bytes; any other input at a known location has `changed`.
     With `reread`, the rows that were read before are read again under new rules. With `replaces`,
     the rows of the earlier content may be dropped. Of one that `is_tail`, only the end was read.
+    One that `is_return` has known content, but states it anew.
     """
 
     input: Input
@@ -55,6 +57,7 @@ class Arrival:
     reread: bool = False
     replaces: bool = False
     is_tail: bool = False
+    is_return: bool = False
 
     @property
     def is_renewed(self) -> bool:
@@ -108,6 +111,8 @@ def sort_out(work: Work, feed: Feed, delivery: Delivery) -> tuple[list[Arrival],
         for arrival in arrivals:  # an upsert doubles nothing, so it can be asked for again
             arrival.kind = "changed" if arrival.earlier else "new"
     else:
+        if feed.key:
+            arrivals = _follow_snapshots(work, arrivals, receipts)
         arrivals = _follow_contents(arrivals, receipts, delivery)
     absent = _absent(feed, delivery, arrivals, receipts)
     # Rows that are about to go may have overwritten those of sources that stay.
@@ -159,9 +164,9 @@ def _examine(feed: Feed, delivery: Delivery, given: Input, at: dict[str, Receipt
     receipt = Receipt(0, feed.table, given.name, declared=delivery.base is not None)
     receipt.rules = reading_rules(feed, given.source)
     if given.path:
-        receipt.location = str(given.path.resolve())
+        receipt.location = f"{given.path.resolve()}{given.part}"
         if delivery.base:
-            receipt.relative = os.path.relpath(given.path, delivery.base)
+            receipt.relative = os.path.relpath(given.path, delivery.base) + given.part
     elif given.source.sql:
         receipt.location = _select_location(feed, given.source)
     elif given.source.url:
@@ -176,7 +181,7 @@ def _examine(feed: Feed, delivery: Delivery, given: Input, at: dict[str, Receipt
             receipt.digest, receipt.size, start = earlier.digest, earlier.size, None
         else:
             receipt.digest, receipt.size, start = _digest(
-                given.path, earlier.size if earlier else 0
+                given.path, earlier.size if earlier else 0, _context(given)
             )
     except OSError as error:
         cause = f"Cannot read this file: {error.strerror}."
@@ -184,6 +189,35 @@ def _examine(feed: Feed, delivery: Delivery, given: Input, at: dict[str, Receipt
     if earlier and earlier.digest in (receipt.digest, start):
         arrival.kind = "same" if earlier.digest == receipt.digest else "grown"
     return arrival
+
+
+def _follow_snapshots(
+    work: Work, arrivals: list[Arrival], receipts: list[Receipt]
+) -> list[Arrival]:
+    """In a numbered series of files, the last holds even if it has the bytes of an earlier one.
+
+    Other such files are left out. They get a receipt, so that they never count as the last.
+    """
+    holders = {receipt.digest: receipt for receipt in receipts}
+    rewritten = {each.earlier.id for each in arrivals if each.earlier and each.kind == "changed"}
+    present, left = {each.receipt.location for each in arrivals}, []
+    for arrival in arrivals:
+        receipt = arrival.receipt
+        holder = holders.setdefault(receipt.digest, receipt)
+        is_repeat = receipt.digest and not arrival.earlier and holder.id not in rewritten
+        if is_repeat and _is_later(receipt, holder):
+            arrival.is_return = bool(holder.id) and arrival is arrivals[-1]
+            if not arrival.is_return and (not holder.id or holder.location in present):
+                work.skipped.append(work.ledger.file(receipt).name)
+                continue
+        left.append(arrival)
+    return left
+
+
+def _is_later(one: Receipt, other: Receipt) -> bool:
+    """Whether two files' names differ only in numbers, and those of the first are higher."""
+    first, second = (re.split(r"([0-9]+)", each.location or "") for each in (one, other))
+    return first[::2] == second[::2] and [*map(int, first[1::2])] > [*map(int, second[1::2])]
 
 
 def _follow_contents(
@@ -195,7 +229,9 @@ def _follow_contents(
     moved, left = set(), []
     for arrival in arrivals:
         digest = arrival.receipt.digest
-        holder = holders.get(digest) if digest and arrival.kind != "same" else None
+        holder = holders.get(digest or "")
+        if not digest or arrival.kind == "same" or arrival.is_return:
+            holder = None
         if holder is None:
             holders.setdefault(digest or "", arrival.receipt)
         elif holder.id and holder.id not in claimed and delivery.base:
@@ -220,9 +256,15 @@ def _stamp(path: Path) -> str:
     return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {status.st_ino}"
 
 
-def _digest(path: Path, boundary: int) -> tuple[str, int, str]:
+def _context(given: Input) -> str:
+    """What, besides its bytes, decides a file's rows: its sheet, or folders like `year=2024`."""
+    folders = given.path.parent.parts if given.path and given.format == "parquet" else ()
+    return "/".join(each for each in folders if "=" in each) + given.part
+
+
+def _digest(path: Path, boundary: int, context: str) -> tuple[str, int, str]:
     """A file's digest and size, and the digest of its first `boundary` bytes if they end a line."""
-    digest, start, last = hashlib.sha256(), "", b""
+    digest, start, last = hashlib.sha256(os.fsencode(context)), "", b""
     with path.open("rb") as file:
         while chunk := file.read(min(_CHUNK, boundary - file.tell())):
             digest.update(chunk)

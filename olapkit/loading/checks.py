@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from olapkit.errors import Mistakes, OlapError, Place, suggest
 from olapkit.layout.tables import ROW, quote
 from olapkit.loading import keys
-from olapkit.loading.arrivals import Arrival
 from olapkit.loading.cleaning import Fault, Rows, declared_type, mends, misfit, row_expression
-from olapkit.loading.feeds import Feed
 from olapkit.loading.ledger import QUARANTINE
+from olapkit.loading.rejects import count_rejects
 from olapkit.loading.sources import INPUT, Staged
 from olapkit.loading.statements import (
     SOURCE,
@@ -30,8 +28,6 @@ from olapkit.loading.work import Work
 from olapkit.schema.cleaning import Check
 from olapkit.schema.model import Schema, Table, find
 from olapkit.storage.engine import explained
-
-log = logging.getLogger("olapkit")
 
 _NEW = "_load_new"
 
@@ -221,12 +217,7 @@ def screen_stored(store: Store) -> None:
             INSERT INTO {QUARANTINE} SELECT {literal(feed.name)}, {literal(source)}, NULL,
                 "column", value, reason, record, {number} {failed}""")
         store.delete(f"old.{ROW} IN (SELECT {ROW} {failed})")
-        _count_rejects(work, feed, source, count)
-
-
-def _count_rejects(work: Work, feed: Feed, source: str, count: int) -> None:
-    work.ledger.tally(feed.name, source).rejected += count
-    log.warning("%s: %s of %s went to quarantine.", feed.name, counted(count), source)
+        count_rejects(store, source, count)
 
 
 def check_unique_columns(store: Store) -> None:
@@ -242,30 +233,3 @@ def check_unique_columns(store: Store) -> None:
             cause = f"'{feed.name}' would have {shown(*found)} twice in '{check.name}'."
             fix = "correct the rows, or remove 'unique'."
             raise OlapError("failed-check", cause, fix, check.place)
-
-
-def set_aside(
-    work: Work, feed: Feed, arrivals: Sequence[Arrival], staged: Staged, rejects: str | None
-) -> None:
-    """Make the quarantine hold what failed in these inputs, and no longer what has been mended."""
-    if not rejects and not work.first(f"FROM {QUARANTINE}"):
-        return
-    for index, arrival in enumerate(arrivals):
-        receipt = arrival.receipt
-        held = f"FROM {QUARANTINE} WHERE {SOURCE} = {receipt.id}"
-        failed = (
-            work.rows(f"FROM {rejects} WHERE {INPUT} = {index} ORDER BY {ROW}") if rejects else []
-        )
-        known = {record for (record,) in work.rows(f"SELECT record {held}")}
-        news = [row for row in failed if row[-1] not in known]
-        if not arrival.is_partial and not arrival.is_tail:
-            work.run(f"DELETE {held}")
-        if entries := news if arrival.is_partial else failed:
-            lines = [staged.place(index, row[1]).line for row in entries]
-            details = [list(column) for column in zip(*entries, strict=True)][2:]
-            work.connection.execute(
-                f"INSERT INTO {QUARANTINE} SELECT ?, ?, {'unnest(?), ' * 5} ?",
-                [feed.name, receipt.name, lines, *details, receipt.id],
-            )
-        if news:
-            _count_rejects(work, feed, receipt.name, len(news))

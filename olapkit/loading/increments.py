@@ -14,8 +14,9 @@ from olapkit.loading import checks, keyed, keyless
 from olapkit.loading.arrivals import SELECT, Arrival, Delivery, sort_out
 from olapkit.loading.batches import read_batch, reshape
 from olapkit.loading.feeds import Feed
-from olapkit.loading.ledger import Receipt
+from olapkit.loading.ledger import QUARANTINE, Receipt
 from olapkit.loading.receipts import keep, note_old_rules, remove
+from olapkit.loading.rejects import recorded, set_aside
 from olapkit.loading.statements import SOURCE
 from olapkit.loading.store import Store
 from olapkit.loading.work import Work
@@ -44,7 +45,7 @@ def add_rows(work: Work, feed: Feed, delivery: Delivery, check_shape: Callable[[
                     keyed.upsert(store, batch, doomed)
                 else:
                     keyless.append(store, batch, mode, doomed, gone)
-                checks.set_aside(work, feed, arrivals, batch.staged, batch.rejects)
+                set_aside(store, arrivals, batch.staged, batch.select, batch.rejects)
         else:
             reshape(store, None, lasting)
             check_shape()
@@ -65,8 +66,12 @@ def _plan(store: Store, arrival: Arrival, mode: str | None) -> None:
     arrival.replaces = arrival.kind == "changed" and (mode == "replace" or is_recomputed)
     column = spelling(store.own, source.watermark or "")
     if earlier and column and not arrival.replaces:
-        latest = f"SELECT max({quote(column)}) FROM {store.name} WHERE {SOURCE} = {earlier.id}"
-        arrival.input = replace(arrival.input, after=store.work.value(latest))
+        own = f"WHERE {SOURCE} = {earlier.id}"
+        latest = f"SELECT max({quote(column)}) FROM {store.name} {own}"
+        # Rows in quarantine may have been mended, or their members may have arrived.
+        rejected = f"SELECT min({recorded(store, column)}) FROM {QUARANTINE} {own}"
+        after = store.work.value(f"SELECT least(({latest}), ({rejected}))")
+        arrival.input = replace(arrival.input, after=after)
         arrival.reread = False
 
 

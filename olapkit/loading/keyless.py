@@ -10,10 +10,10 @@ from olapkit.layout.tables import ROW, quote
 from olapkit.loading.arrivals import Arrival
 from olapkit.loading.batches import Batch
 from olapkit.loading.ledger import Receipt
-from olapkit.loading.overlaps import Overlap, find_overlaps
+from olapkit.loading.overlaps import Overlap, find_overlaps, find_repeaters
 from olapkit.loading.receipts import count_added, remove_rows
 from olapkit.loading.sources import INPUT
-from olapkit.loading.statements import SOURCE, alike, among, counted, listed
+from olapkit.loading.statements import SOURCE, alike, among, counted, listed, literal
 from olapkit.loading.store import Store
 
 log = logging.getLogger("olapkit")
@@ -29,22 +29,28 @@ def append(
         for index, each in enumerate(arrivals)
     }
     fresh = {index: test for index, test in wanted.items() if arrivals[index].kind != "same"}
-    own = [each.receipt.id for each in arrivals]
+    inputs = [each.receipt for each in arrivals]
     ignored = [each.id for each in doomed]
     ignored += [each.earlier.id for each in arrivals if each.earlier and each.replaces]
-    for index, overlap in find_overlaps(store, _rows(batch, fresh), own, ignored).items():
-        if _is_known(store, arrivals[index], overlap, gone):
-            del wanted[index]
-        elif mode != "append" and (overlap.is_suspect or overlap.twin):
-            _displace(store, arrivals[index], overlap, mode)
-    for arrival in (arrivals[index] for index in wanted if arrivals[index].earlier is None):
-        if gone and mode is None and arrival.receipt.extent:
-            raise _vanished(store, arrival, gone)
-        work.ledger.file(arrival.receipt)
-    if work.first(f"SELECT 1 {_rows(batch, wanted)}"):
-        log.info("Writing %s", store.feed.name)
-        store.insert(batch.numbered(_rows(batch, wanted), first))
-        count_added(store, (each.receipt for each in arrivals), first)
+    # An input that may repeat another of this load waits, to be compared with the stored rows.
+    repeaters = find_repeaters(store, _rows(batch, fresh), inputs, only_twins=mode == "append")
+    for turn in (wanted.keys() - set(repeaters), *({index} for index in repeaters)):
+        due = {index: test for index, test in wanted.items() if index in turn}
+        rows = _rows(batch, {index: test for index, test in fresh.items() if index in turn})
+        for index, overlap in find_overlaps(store, rows, inputs, ignored).items():
+            if _is_known(store, arrivals[index], overlap, gone):
+                del due[index]
+            elif mode != "append" and (overlap.is_suspect or overlap.twin):
+                _displace(store, arrivals[index], overlap, mode)
+        for arrival in (arrivals[index] for index in due if arrivals[index].earlier is None):
+            if gone and mode is None and arrival.receipt.extent:
+                raise _vanished(store, arrival, gone)
+            work.ledger.file(arrival.receipt)
+        if work.first(f"SELECT 1 {_rows(batch, due)}"):
+            log.info("Writing %s", store.feed.name)
+            store.insert(batch.numbered(_rows(batch, due), first))
+            count_added(store, (arrivals[index].receipt for index in due), first)
+            ignored = [each for each in ignored if all(each != inputs[at].id for at in due)]
 
 
 def _rows(batch: Batch, wanted: Mapping[int, str]) -> str:
@@ -66,7 +72,7 @@ def _continue(store: Store, batch: Batch, index: int, mode: str | None) -> str:
         condition = f"{ROW} >= {arrival.start}"
         arrival.settle()
         return condition
-    if earlier.state == "current":
+    if earlier.state == "current" and not _is_next_export(store, arrival, mode):
         lost, fresh = _compare(store, batch, index)
         has_new_columns = not set(arrival.receipt.columns) <= set(earlier.columns)
         if arrival.is_partial and lost and mode is None:
@@ -92,6 +98,14 @@ def _continue(store: Store, batch: Batch, index: int, mode: str | None) -> str:
     return "true"
 
 
+def _is_next_export(store: Store, arrival: Arrival, mode: str | None) -> bool:
+    """Whether a file is to be appended over content that has no stored rows to compare it with."""
+    assert arrival.earlier
+    is_changed = mode == "append" and arrival.kind == "changed" and arrival.input.path is not None
+    stored = f"FROM {store.name} WHERE {SOURCE} = {arrival.earlier.id}"
+    return is_changed and not store.work.first(stored)
+
+
 def _compare(store: Store, batch: Batch, index: int) -> tuple[int, str]:
     """How many stored rows an input no longer has, and a table of the positions of its others."""
     arrival, work = batch.arrivals[index], store.work
@@ -104,8 +118,9 @@ def _compare(store: Store, batch: Batch, index: int) -> tuple[int, str]:
     stored = f"FROM {store.name} WHERE {SOURCE} = {arrival.earlier.id}"
     rows = f"FROM ({batch.select}) WHERE {INPUT} = {index}"
     if arrival.is_partial:
-        (watermark,) = map(quote, store.spelled([arrival.input.source.watermark or ""]))
-        stored += f" AND coalesce({watermark} >= (SELECT max({watermark}) {stored}), true)"
+        (watermark,) = store.spelled([arrival.input.source.watermark or ""])
+        after = f"CAST({literal(str(arrival.input.after))} AS {store.own[watermark]})"
+        stored += f" AND coalesce({quote(watermark)} >= {after}, true)"
     fresh = work.temporary(f"""
         SELECT new.{ROW} FROM ({rows}) AS new
         LEFT JOIN (SELECT {listed(columns)}, count(*) AS _load_copies {stored} GROUP BY ALL) AS old
@@ -150,9 +165,7 @@ def _displace(store: Store, arrival: Arrival, overlap: Overlap, mode: str | None
     if mode is None:
         total = min(sum(overlap.shared.values()), overlap.size)
         names = ", ".join(receipt.name for receipt in receipts[:3])
-        cause = (
-            f"Of the {counted(overlap.size)} to add, {total:,} were already loaded from {names}."
-        )
+        cause = f"Of the {counted(overlap.size)} to add, {total:,} also came from {names}."
         replacing = "keep each of them once"
         if not arrival.receipt.declared and not arrival.earlier:
             replacing = f"drop all {counted(store.stored.rows)} of '{store.feed.name}' first"

@@ -3,17 +3,23 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
+from olapkit.layout.calendars import is_temporal
 from olapkit.layout.tables import ROW, quote
+from olapkit.loading.feeds import used_columns
+from olapkit.loading.ledger import Receipt
 from olapkit.loading.receipts import row_counts
 from olapkit.loading.sources import INPUT
 from olapkit.loading.statements import SOURCE, TEXT, alike, among, listed, literal
 from olapkit.loading.store import Store
+from olapkit.schema.model import spelling
 
 _PROBED_COLUMNS = 4
 _LEAST_OVERLAP = 3
+_RANGED = ("BIGINT", "INTEGER", "DATE", "TIMESTAMP")
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,45 +38,137 @@ class Overlap:
 
 
 def find_overlaps(
-    store: Store, rows: str, own: list[int], ignored: Collection[int]
+    store: Store, rows: str, inputs: Sequence[Receipt], ignored: Collection[int]
 ) -> dict[int, Overlap]:
-    """Compare each input's `rows` with those of all sources but its `own` and the `ignored`."""
-    work = store.work
-    copies = _copies(store, rows, own, ignored)
+    """Compare each input's `rows` with those of all sources but its own and the `ignored`."""
+    work, own = store.work, [each.id for each in inputs]
+    receipts = [each for each in work.ledger.receipts(store.feed.table) if each.extent]
+    others = {each.id for each in receipts} - {*ignored, *(own if len(set(own)) == 1 else ())}
+    if not others or not store.stored.rows:
+        return {}
+    columns = _telling_columns(store, rows, [*receipts, *inputs])
+    copies = _copies(store, rows, columns, own, others)
     counts = f"SELECT {INPUT}, {SOURCE}, count(*) FROM {copies} GROUP BY ALL ORDER BY ALL"
-    found: dict[int, dict[int, int]] = defaultdict(dict)
-    for index, source, count in work.rows(counts) if copies else ():
-        found[index][source] = count
+    found = _by_input(work.rows(counts) if copies else [])
     if not found:
         return {}
     stored = row_counts(store)
     sizes = dict(work.rows(f"SELECT {INPUT}, count(*) FROM ({rows}) GROUP BY ALL"))
     distinct = work.value(f"SELECT count(DISTINCT hash({listed(store.own)})) FROM {store.name}")
-    repeated = 1 - distinct / store.stored.rows
     overlaps = {}
     for index, shared in found.items():
-        size, total = sizes[index], min(sum(shared.values()), sizes[index])
-        contains = any(count == stored[source] > 1 for source, count in shared.items())
+        twins = (
+            source
+            for source, count in shared.items()
+            if count == sizes[index] == stored[source]
+            and _are_same(store, f"FROM ({rows}) WHERE {INPUT} = {index}", inputs[index], source)
+        )
         overlaps[index] = Overlap(
-            size,
+            sizes[index],
             shared,
             f"SELECT {ROW} FROM {copies} WHERE {INPUT} = {index}",
-            next((s for s, count in shared.items() if count == size == stored[s]), None),
-            contains or (total >= _LEAST_OVERLAP and total / size > 10 * repeated),
+            next(twins, None),
+            _is_suspect(sizes[index], shared, stored, 1 - distinct / store.stored.rows),
         )
     return overlaps
 
 
-def _copies(store: Store, rows: str, own: list[int], ignored: Collection[int]) -> str | None:
+def find_repeaters(
+    store: Store, rows: str, inputs: Sequence[Receipt], only_twins: bool
+) -> list[int]:
+    """The inputs whose `rows` may repeat those of an earlier input of the same load."""
+    if len(inputs) < 2:
+        return []
+    work, columns = store.work, _telling_columns(store, rows, inputs)
+    if _are_apart(store, rows, columns):
+        return []
+    tallies = work.temporary(
+        f"SELECT {INPUT} AS input, hash({listed(columns)}) AS content, count(*) AS copies "
+        f"FROM ({rows}) GROUP BY ALL"
+    )
+    found = _by_input(
+        work.rows(f"""
+            SELECT input, holder, sum(least(copies, held))
+            FROM {tallies} JOIN (
+                SELECT content, min(input) AS holder, arg_min(copies, input) AS held
+                FROM {tallies} GROUP BY content HAVING count(*) > 1) USING (content)
+            WHERE input <> holder GROUP BY ALL ORDER BY ALL""")
+    )
+    if not found:
+        return []
+    sizes = dict(work.rows(f"SELECT input, sum(copies) FROM {tallies} GROUP BY ALL"))
+    repeated = 1 - work.value(f"SELECT count(*) FROM {tallies}") / sum(sizes.values())
+    return [
+        index
+        for index, shared in found.items()
+        if any(count == sizes[index] == sizes[other] for other, count in shared.items())
+        or (not only_twins and _is_suspect(sizes[index], shared, sizes, repeated))
+    ]
+
+
+def _by_input(counts: list[tuple[int, ...]]) -> dict[int, dict[int, int]]:
+    found: dict[int, dict[int, int]] = defaultdict(dict)
+    for index, source, count in counts:
+        found[index][source] = count
+    return found
+
+
+def _is_suspect(
+    size: int, shared: Mapping[int, int], sizes: Mapping[int, int], repeated: float
+) -> bool:
+    """Whether an input has most of another source, or more known rows than `repeated` explains.
+
+    That is the share of rows which repeat another. Up to twice as many new ones do so by chance.
+    """
+    total = min(sum(shared.values()), size)
+    has_most = any(count > 1 and 2 * count > sizes[source] for source, count in shared.items())
+    has_all = sum(shared.values()) == sum(sizes.values())
+    is_beyond_chance = total / size > min(10 * repeated, 0.5 + repeated)
+    return has_most or has_all or (total >= _LEAST_OVERLAP and is_beyond_chance)
+
+
+def _telling_columns(store: Store, rows: str, receipts: Sequence[Receipt]) -> list[str]:
+    """The columns that tell a new row from one that was exported again.
+
+    Not among them are those that some source lacks, and what looks like the time of the export:
+    one that the schema does not use, and that is the same throughout each input.
+    """
+    read = [each.columns for each in receipts if each.extent]
+    columns = [name for name in store.own if all(name in each for each in read)]
+    used = used_columns(store.work.schema, store.feed)
+    times = [name for name in columns if is_temporal(store.own[name]) and not spelling(used, name)]
+    if times:
+        tests = ", ".join(f"min({c}) = max({c}) AND count({c}) > 1" for c in map(quote, times))
+        found = store.work.rows(f"SELECT {tests} FROM ({rows}) GROUP BY {INPUT}")
+        stamps = [name for at, name in enumerate(times) if all(row[at] for row in found)]
+        columns = [name for name in columns if name not in stamps]
+    return columns or list(store.own)
+
+
+def _are_same(store: Store, rows: str, given: Receipt, source: int) -> bool:
+    """Whether a source's stored rows hold all that `rows` do, in each column that was `given`."""
+    values = (f"CAST({quote(n)} AS {kind})" for n, kind in store.own.items() if n in given.columns)
+    digest = f"SELECT sum(hash({', '.join(values)}))"
+    stored = f"FROM {store.name} WHERE {SOURCE} = {source}"
+    return bool(store.work.value(f"SELECT ({digest} {rows}) = ({digest} {stored})"))
+
+
+def _are_apart(store: Store, rows: str, columns: list[str]) -> bool:
+    """Whether each input has its own range of some column, as the files of days or months do."""
+    names = [quote(name) for name in columns if store.own[name] in _RANGED]
+    spans = ", ".join(f"if(count({c}) = count(*), [min({c}), max({c})], NULL)" for c in names)
+    found = store.work.rows(f"SELECT {INPUT}, {spans} FROM ({rows}) GROUP BY {INPUT}")
+    return len(found) < 2 or any(
+        all(ranges) and all(one[1] < other[0] for one, other in pairwise(sorted(ranges)))
+        for ranges in list(zip(*found, strict=True))[1:]
+    )
+
+
+def _copies(
+    store: Store, rows: str, columns: list[str], own: list[int], others: set[int]
+) -> str | None:
     """A table that pairs each input with as many stored copies of its rows as it has itself."""
     work = store.work
-    receipts = [each for each in work.ledger.receipts(store.feed.table) if each.extent]
-    others = {each.id for each in receipts} - {*ignored, *(own if len(set(own)) == 1 else ())}
-    if not others or not store.stored.rows:
-        return None
-    # A column that an old source lacked cannot tell its rows from the same rows exported again.
-    columns = [name for name in store.own if all(name in each.columns for each in receipts)]
-    columns = columns or list(store.own)
     # A few narrow columns rule out nearly every stored row at a fraction of the cost of them all.
     narrow = sorted(columns, key=lambda name: store.own[name] == TEXT)[:_PROBED_COLUMNS]
     probe = f"hash({listed(narrow)})"
@@ -92,7 +190,7 @@ def _copies(store: Store, rows: str, own: list[int], ignored: Collection[int]) -
 
 def _ranges(store: Store, rows: str, columns: list[str]) -> Iterator[str]:
     """Bounds that hold for all of `rows`. New days or ids let them skip whole row groups."""
-    names = [name for name in columns if store.own[name] in ("BIGINT", "INTEGER", "DATE")]
+    names = [name for name in columns if store.own[name] in _RANGED]
     spans = ", ".join(
         f"if(count({c}) = count(*), [min({c}), max({c})]::TEXT[], NULL)" for c in map(quote, names)
     )

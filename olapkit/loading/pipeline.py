@@ -70,7 +70,7 @@ def build(
         if chosen == "replace" and not inputs and not all(each.sql for each in feed.sources):
             with mistakes.collect():  # an unmounted disk must not empty the table
                 expand(next(each for each in feed.sources if not each.sql), base)
-        distinct = {each.path or each.name: each for each in inputs}
+        distinct = {(each.path or each.name, each.part): each for each in inputs}
         deliveries[table] = Delivery(list(distinct.values()), base, chosen)
     mistakes.raise_any()
     return _run(draft, work, order, deliveries)

@@ -68,7 +68,8 @@ def note_old_rules(store: Store, renewed: Collection[int]) -> None:
         numbers = row_counts(store).keys() - set(renewed)
         if names := sorted({store.work.ledger.receipt(number).name for number in numbers}):
             log.warning(
-                "%s: %s was not read again: the new rules were applied to its stored values.",
+                "%s: %s was not read again. Its stored values got the new codes, maps, defaults "
+                "and checks, but stay as they were parsed and mended.",
                 *(new.name, ", ".join(names[:3]) + (", ..." if len(names) > 3 else "")),
             )
 

@@ -53,6 +53,8 @@ _PASSWORDS = (
         rf"(?!{_VARIABLE}(?:&|$))[^&]*",
         re.IGNORECASE,
     ),
+    # Connection strings in other styles are refused, but are named before that.
+    re.compile(r"(^(?![\w+]+://).*?(?:\b(?:password|pwd) *=|:/?\w+:(?=.*@))).*", re.I | re.S),
 )
 
 

@@ -133,7 +133,7 @@ def test_replace_spares_rows_that_load_added(sales):
 
 def test_a_full_export_beside_the_old_one_needs_a_choice(sales):
     sales.write("in/full.csv", HEAD, "1,10", "2,20", "3,30")
-    with sales.refuses("append-or-replace", "2 were already loaded from in/a.csv"):
+    with sales.refuses("append-or-replace", "2 also came from in/a.csv"):
         sales.build()
     sales.build(mode="replace")
     assert sales.build(mode="replace").is_empty
@@ -143,7 +143,7 @@ def test_a_full_export_beside_the_old_one_needs_a_choice(sales):
 def test_a_window_that_overlaps_the_last_one_needs_a_choice(site):
     site.write("in/a.csv", HEAD, *(f"{n},{n}" for n in range(20)))
     site.build(SCHEMA)
-    with site.refuses("append-or-replace", "5 were already loaded"):
+    with site.refuses("append-or-replace", "5 also came"):
         site.load("sales", site.write("b.csv", HEAD, *(f"{n},{n}" for n in range(15, 35))))
 
 
@@ -276,7 +276,7 @@ def test_a_full_export_over_a_daily_one_is_no_growth(site):
     site.write("in/day.csv", HEAD, "3,30")
     site.build(mode="append")
     site.write("in/day.csv", HEAD, "1,10", "2,20", "3,30", "4,40")
-    with site.refuses("append-or-replace", "2 were already loaded"):
+    with site.refuses("append-or-replace", "2 also came"):
         site.build()
     site.build(mode="replace")
     assert sorted(amounts(site)) == [10, 20, 30, 40]
@@ -323,3 +323,130 @@ def test_only_the_end_of_a_large_file_is_read(site, monkeypatch, key):
     assert amounts(site) == [*range(3000), 1, 2]
     assert site.column("SELECT day::TEXT FROM sales WHERE ticket = 3001") == ["2025-01-02"]
     assert loading.quarantine(site.connection)["line"].to_pylist() == [6004, 6006]
+
+
+OLD = [f"{n // 2},{n // 2}" for n in range(20)]  # half of them repeat another
+
+
+@pytest.mark.parametrize("together", [False, True])
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ([HEAD, *OLD], [HEAD, *OLD, "50,50"]),
+        ([HEAD, *OLD], [HEAD, "0,7", *OLD[1:], "50,50"]),
+        ([HEAD, *OLD], [f"{HEAD},note", *(f"{row},x" for row in OLD)]),
+        (
+            [f"{HEAD},exported", *(f"{row},2025-01-01 02:00:00" for row in OLD)],
+            [f"{HEAD},exported", *(f"{row},2025-01-02 02:00:00" for row in OLD)],
+        ),
+    ],
+    ids=["longer", "corrected", "wider", "stamped"],
+)
+def test_a_full_export_under_a_new_name_is_never_doubled_unasked(site, old, new, together):
+    site.write("in/a.csv", *old)
+    if not together:
+        site.build(SCHEMA)
+    site.write("in/b.csv", *new)
+    with site.refuses("append-or-replace", "in/b.csv", "also came from in/a.csv"):
+        site.build(SCHEMA)
+    site.build(mode="replace")
+    assert site.build().is_empty
+    kept = [0] if "0,7" in new else []
+    assert sorted(amounts(site)) == sorted(kept + [int(row.split(",")[1]) for row in new[1:]])
+
+
+@pytest.mark.parametrize("mode", [None, "append"])
+def test_one_table_in_two_formats_is_loaded_once(site, mode):
+    site.write("in/a.csv", HEAD, "1,10", "2,20")
+    pq.write_table(pa.table({"ticket": [2, 1], "amount": [20, 10]}), "in/a.parquet")
+    site.write("in/b.csv", HEAD, "1,30", "2,40")
+    site.build(SCHEMA, mode=mode)
+    assert site.build().is_empty
+    assert amounts(site) == [10, 20, 30, 40]
+
+
+def test_equal_files_in_two_partitions_are_both_loaded(site):
+    (site.folder / "in").mkdir()
+    for year in (2024, 2025):
+        pq.write_table(pa.table({"amount": [1, 2]}), site.write(f"in/year={year}/part.parquet"))
+        site.build("facts: {sales: {source: in}}")
+    assert site.values("sales", "(year, amount)") == [(2024, 1), (2024, 2), (2025, 1), (2025, 2)]
+
+
+def test_two_tables_of_one_file_are_both_loaded(site):
+    site.write("a.json", '{"east": [{"amount": 1}], "west": [{"amount": 2}]}')
+    sources = "[{path: a.json, records: east}, {path: a.json, records: west}]"
+    site.build(f"facts: {{sales: {{source: {sources}}}}}")
+    site.write("a.json", '{"east": [{"amount": 1}, {"amount": 3}], "west": [{"amount": 2}]}')
+    site.build()
+    assert site.build().is_empty
+    assert amounts(site) == [1, 2, 3]
+
+
+QUARANTINED = "checks: {amount: {min: 0}}, on_error: quarantine,"
+
+
+def held(site):
+    return loading.quarantine(site.connection)["value"].to_pylist()
+
+
+@pytest.mark.parametrize("bad", ["-1", "x"])
+@pytest.mark.parametrize("key", ["", "key: id,"])
+def test_a_row_in_quarantine_is_read_again_below_the_watermark(database, key, bad):
+    execute(f"UPDATE t SET amount = '{bad}' WHERE id = 1")
+    settings = f"{key} columns: {{amount: integer}}, {QUARANTINED}"
+    database.build(DATABASE % (settings, "watermark: seen"))
+    execute("INSERT INTO t VALUES (3, 3, 30)")
+    database.build()
+    assert held(database) == [bad]
+    execute("UPDATE t SET amount = 10 WHERE id = 1")
+    database.build()
+    assert database.build().is_empty
+    assert (sorted(amounts(database)), held(database)) == ([10, 20, 30], [])
+
+
+@pytest.mark.parametrize("choice", ["key: ticket,", "on_change: append,"])
+def test_quarantine_outlasts_an_overwritten_export(site, choice):
+    for row in ("1,-1", "2,-2", "3,3"):
+        site.write("day.csv", HEAD, row)
+        site.build(f"facts: {{sales: {{source: day.csv, {QUARANTINED} {choice}}}}}")
+    assert sorted(held(site)) == ["-1", "-2"]
+
+
+@pytest.mark.parametrize("keep_old", [True, False])
+def test_a_snapshot_that_returns_to_an_earlier_state_holds(site, keep_old):
+    for day, amount in enumerate([10, 10, 20, 10, 10, 20], 1):
+        site.write(f"in/day-{day}.csv", HEAD, f"1,{amount}")
+        if day > 1 and not keep_old:
+            site.remove(f"in/day-{day - 1}.csv")
+        site.build("facts: {sales: {source: in, key: ticket}}")
+        assert amounts(site) == [amount]
+    site.write("in/old copy.csv", HEAD, "1,10")
+    site.build()
+    assert amounts(site) == [20]
+
+
+def test_a_repeated_snapshot_does_not_undo_a_later_correction(site):
+    for day in (1, 2):
+        site.write(f"in/day-{day}.csv", HEAD, "1,10")
+    site.build("facts: {sales: {source: in, key: ticket}}")
+    site.load("sales", site.write("fix.csv", HEAD, "1,11"))
+    assert site.build().is_empty
+    assert amounts(site) == [11]
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "{path: 'postgresql://etl:hunter2@db/shop'}",
+        "{url: 'host=db password=hunter2', table: t}",
+        "{url: 'postgresql:/etl:hunter2@db/shop', table: t}",
+    ],
+)
+def test_a_password_in_the_wrong_place_is_not_shown_or_stored(sales, source, caplog):
+    caplog.set_level("INFO", "olapkit")
+    with sales.refuses("bad-source") as declared:
+        sales.build(f"facts: {{sales: {{source: {source}}}}}")
+    with sales.refuses("bad-source") as given:
+        sales.load("sales", "postgresql://etl:hunter2@db/shop")
+    assert "hunter2" not in f"{declared.value} {given.value} {caplog.text}"

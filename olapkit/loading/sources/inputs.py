@@ -49,6 +49,12 @@ class Input:
             raise self.error("unknown-format", "The file's ending does not tell its format.", fix)
         return found
 
+    @property
+    def part(self) -> str:
+        """Which of a file's tables this is, if the source names one."""
+        chosen = self.source.sheet or self.source.records
+        return f"#{chosen}" if chosen else ""
+
     def error(self, code: str, cause: str, fix: str, line: int | None = None) -> OlapError:
         return OlapError(code, cause, fix, Place(self.name, line))
 
@@ -63,7 +69,11 @@ def expand(source: Source, base: Path, missing_ok: bool = False) -> list[Input]:
     if source.url is not None:
         name = f"{mask_url(source.url)} {source.table or ' '.join((source.query or '').split())}"
         return [Input(name, source, base=base)]
-    pattern = Path(substitute(source.path or "", source.place)).expanduser()
+    written = substitute(source.path or "", source.place)
+    if re.match(r"[\w+:]{2,}:/", written):  # not to be shown: it may hold a password
+        fix = "download the file, or for a database write {url: ..., table: ...} in the schema."
+        raise OlapError("bad-source", "This is a URL, not a path.", fix, source.place)
+    pattern = Path(written).expanduser()
     paths = _matches(pattern, base)
     if not paths and not missing_ok:
         raise _not_found(pattern, base, source.place)
