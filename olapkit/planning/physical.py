@@ -17,7 +17,7 @@ from olapkit.planning.terms import MERGEABLE, Part
 from olapkit.planning.timeline import Timeline
 
 WORTH_TUNING = 200_000
-"""On fewer facts, a plain join is as fast as anything."""
+"""On fewer facts, a plain join is as fast as anything. Coding levels pays from ten times that."""
 
 _FACTS_PER_MEMBER = 5
 _FEW_MEMBERS = 20_000
@@ -83,7 +83,8 @@ def _worth_coding(cube: Cube, scan: Scan) -> list[str]:
         role
         for role in stored.whole_roles
         if role in grouped.difference(*(each.tables for each in mixed))
-        and cube.stored(role).rows * _FACTS_PER_MEMBER <= facts >= WORTH_TUNING
+        and cube.stored(role).rows * _FACTS_PER_MEMBER <= facts
+        and stored.rows >= 10 * WORTH_TUNING
     ]
     # The engine groups by one small dimension's text as fast as by codes.
     alone = len({key.tables for key in scan.keys}) == 1

@@ -61,6 +61,9 @@ _VOLATILE = frozenset(
 class Parser(DuckDBParser):
     """DuckDB's grammar, with `FILTER (WHERE ...)` after any operand."""
 
+    def _warn_unsupported(self) -> None:
+        """What sqlglot cannot parse is refused later, so it need not be logged."""
+
     def _parse_unary(self) -> exp.Expr | None:
         operand = super()._parse_unary()
         while operand and self._match_pair(TokenType.FILTER, TokenType.L_PAREN):

@@ -34,6 +34,7 @@ def parse_select(text: str) -> exp.Expr:
 
 def tables_read(tree: exp.Expr, known: Collection[str]) -> list[str]:
     """Those of the `known` tables that a SELECT reads. Anything else that it reads is refused."""
+    refuse_hidden_reads(tree)
     found = []
     for node in tree.walk():
         call = function_name(node.this) if isinstance(node, exp.Table | exp.Lateral) else None
@@ -48,6 +49,19 @@ def tables_read(tree: exp.Expr, known: Collection[str]) -> list[str]:
                 raise OlapError("unknown-table", cause, suggest(node.name, known, "tables"))
             found.append(name)
     return list(dict.fromkeys(found))
+
+
+def refuse_hidden_reads(tree: exp.Expr) -> None:
+    """Refuse what looks like a step or a text, but which the engine would take for a table."""
+    for node in tree.find_all(exp.Summarize, exp.With):
+        if isinstance(node, exp.Summarize) and not isinstance(node.this, exp.Query | exp.Table):
+            raise OlapError("unknown-table", "SUMMARIZE cannot read a file.", "name a table.")
+        for step in node.expressions if node.args.get("recursive") else ():
+            # Only the part after its UNION sees a recursive step.
+            first = step.this.this if isinstance(step.this, exp.Union) else step.this
+            if any(each.name.lower() == step.alias.lower() for each in first.find_all(exp.Table)):
+                cause = f"The recursive step '{step.alias}' reads its own name before any UNION."
+                raise OlapError("bad-sql", cause, "give the step a name of its own.")
 
 
 def is_step(table: exp.Table) -> bool:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from sqlglot import exp
 
-from olapkit.errors import OlapError
 from olapkit.layout import tables as layout
 from olapkit.planning.names import Model
 from olapkit.schema.expressions import DUCKDB
@@ -58,19 +57,6 @@ def without_schemas(tree: exp.Expr) -> tuple[exp.Expr, list[str]]:
             if column.db and tuple(part.name.lower() for part in first) in in_main:
                 first[0].pop()
     return tree, [node.name for node in tables if node.name.startswith(f"{SAVED}.")]
-
-
-def refuse_hidden_reads(tree: exp.Expr) -> None:
-    """Refuse what looks like a step or a text, but which the engine would take for a table."""
-    for node in tree.find_all(exp.Summarize, exp.With):
-        if isinstance(node, exp.Summarize) and not isinstance(node.this, exp.Query | exp.Table):
-            raise OlapError("unknown-table", "SUMMARIZE cannot read a file.", "name a table.")
-        for step in node.expressions if node.args.get("recursive") else ():
-            # Only the part after its UNION sees a recursive step.
-            first = step.this.this if isinstance(step.this, exp.Union) else step.this
-            if any(each.name.lower() == step.alias.lower() for each in first.find_all(exp.Table)):
-                cause = f"The recursive step '{step.alias}' reads its own name before any UNION."
-                raise OlapError("bad-sql", cause, "give the step a name of its own.")
 
 
 def without_stars(model: Model, tree: exp.Expr) -> exp.Expr:

@@ -11,13 +11,12 @@ from olapkit.layout import tables as layout
 from olapkit.planning.names import Model
 from olapkit.planning.request import Request
 from olapkit.schema.expressions import guard_division
-from olapkit.schema.statements import tables_read
+from olapkit.schema.statements import refuse_hidden_reads, tables_read
 from olapkit.sql.lineage import Lineage, Origin
 from olapkit.sql.names import shown, unclear
 from olapkit.sql.selects import CubeSelect, plain_limit
 from olapkit.sql.sources import (
     cube_of,
-    refuse_hidden_reads,
     rename,
     stored,
     used,

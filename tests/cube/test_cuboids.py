@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import combinations
 
 import duckdb
+import numpy as np
 import pyarrow as pa
 import pytest
 from hypothesis import given, settings
@@ -13,6 +14,8 @@ from hypothesis import strategies as st
 
 import olapkit
 from olapkit.cuboids import lattice
+from olapkit.cuboids.arrays import holding
+from olapkit.cuboids.design import Design
 from olapkit.cuboids.selection import Choice, Selector, Shape, default_workload
 from tests.cube import awkward, reference
 from tests.cube.checks import assert_same, refused, rows
@@ -221,3 +224,14 @@ def test_verify_finds_a_wrong_cell(fresh, tmp_path, cli):
         and "(store.state)" in outcome.stderr
         and ": 1 of 5" in outcome.stderr
     )
+
+
+def test_facts_held_as_arrays_have_one_order_however_they_arrive(warehouse, monkeypatch):
+    state = warehouse.state()
+    design = Design.of(state.model.cube("sales"), state.router.store("sales"))
+    counted = next(part for part in design.parts if part.kind == "distinct")
+    first = holding.read_order(state.snapshot.connection, design, counted)
+    ids, codes = holding._read(state.snapshot.connection, design, [], [counted])
+    backwards = np.arange(len(ids))[::-1]
+    monkeypatch.setattr(holding, "_read", lambda *_: (ids[backwards], codes.take(backwards)))
+    assert holding.read_order(None, design, counted).places.tolist() == first.places.tolist()

@@ -25,6 +25,7 @@ _PLAIN = {"string": str, "int64": int, "int32": int, "date32[day]": date, "bool"
 
 
 _MOST_SHARES = 20_000
+_FEW_GROUPS = 1000
 
 
 class Groups:
@@ -36,6 +37,14 @@ class Groups:
         self.labels = [Labels(each.take(as_indices(examples))) for each in columns]
         self._shares = {1: self.numbers}
         self._kinds = tuple(_PLAIN.get(str(each.type)) for each in columns)
+
+    def prepared(self) -> Groups:
+        """Do now, if it is little, what the first query of these groups would have to."""
+        if self.size <= _FEW_GROUPS:
+            self.flags([(None,) * len(self.labels)])
+            for labels in self.labels:
+                labels.pick(np.zeros(0, np.uint32))
+        return self
 
     def shares(self, stride: int) -> Array:
         """Each member's share of a cell's number, in which these groups count `stride` each."""

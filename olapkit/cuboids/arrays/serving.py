@@ -33,6 +33,9 @@ from olapkit.storage.database import Snapshot
 
 T = TypeVar("T")
 DEFAULT_MEMORY = "512MB"
+_READING_COST, _DISTINCT_COST = 8, 4
+"""Reading a column of the facts, and counting distinct values in SQL, cost so many plain queries.
+A column is read once the queries that missed it have cost as much."""
 _SMALL_AXIS = 256
 _MOST_ALONG = 500
 _BATCH_BYTES = 64_000_000
@@ -216,12 +219,11 @@ class Arrays:
             *((fact, p.key) for p in read),
         ]
         missing = [key for key in keys if key not in self.memory]
-        self._missed.update(missing)
+        self._missed.update(dict.fromkeys(missing, _DISTINCT_COST if counted in scan.parts else 1))
         too_large = (
             not rows or rows * (8 + len(sizes) // 2 + 8 * len(read)) > self.memory.cap * 3 // 4
         )
-        # Reading a column costs about two queries, so one that is asked for once is not read.
-        if too_large or any(self._missed[key] < 2 for key in missing):
+        if too_large or any(self._missed[key] < _READING_COST for key in missing):
             raise NeedsSql
         get, context = self.memory.get, (self._snapshot.connection, design)
         order = get(keys[0], holding.read_order, *context, counted)

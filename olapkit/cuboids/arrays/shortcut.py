@@ -67,7 +67,7 @@ class _Columns:
         held = {at for each in cuboids for at in each.cuboid.axes}
         axes = {at for at in held if needs.issubset(members.store.axes[at].fields)}
         self.sources = _bits(not axes.isdisjoint(each.cuboid.axes) for each in cuboids)
-        self._groups = {at: members.groups(at, columns) for at in axes}
+        self._groups = {at: members.groups(at, columns).prepared() for at in axes}
 
     def groups(self, axes: Sequence[int]) -> Groups:
         for axis in axes:
@@ -154,7 +154,7 @@ class Shortcut:
         finishes = [
             (
                 named.name,
-                _compiled(each.value, [parts.index(part) for part in each.parts]),
+                self._compiled(named, each.value, tuple(map(parts.index, each.parts))),
                 each.type,
             )
             for named, each in zip(wanted, measures, strict=True)
@@ -162,6 +162,10 @@ class Shortcut:
         ]
         found = self._finishes[wanted] = _Finish(finishes, parts, able)
         return found
+
+    def _compiled(self, named: Named, value: Value, positions: tuple[int, ...]) -> Evaluator:
+        key = "compiled", self.cube.name, named, positions
+        return self.cube.model.remember(key, _compiled, value, positions)
 
     def _measure(self, named: Named) -> _Measure:
         cube = self.cube
