@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import logging
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import fields, replace
 from datetime import date
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -98,8 +99,13 @@ def load(
         raise OlapError("computed-table", cause, "load into those, or give it a source.")
     if not things:
         raise OlapError("bad-source", "There is nothing to load.", "name a file.")
-    inputs = [each for thing in things for each in inputs_of(thing, _settings(feed, thing))]
-    distinct = {each.path or index: each for index, each in enumerate(inputs)}
+    inputs = [
+        each
+        for thing in things
+        for settings in _settings(feed, thing)
+        for each in inputs_of(thing, settings)
+    ]
+    distinct = {(each.path or index, each.part): each for index, each in enumerate(inputs)}
     delivery = Delivery(list(distinct.values()), mode=mode)
     return _run(draft, work, loading_order(work.schema), {feed.table: delivery})
 
@@ -109,12 +115,24 @@ def _check_mode(mode: str | None) -> None:
         raise OlapError("bad-value", f"'mode' cannot be '{mode}'.", suggest(str(mode), MODES))
 
 
-def _settings(feed: Feed, thing: Any) -> Source | None:
-    """The declared source that a thing is most like, to be read with its settings."""
-    suffix = Path(thing).suffix.lower() if isinstance(thing, str | Path) else None
-    files = [source for source in feed.sources if source.path]
-    alike = [source for source in files if Path(source.path or "").suffix.lower() == suffix]
-    return next(iter(alike or files), None)
+def _settings(feed: Feed, thing: Any) -> list[Source | None]:
+    """How to read a thing: like the declared sources that it resembles, once for each sheet.
+
+    A setting on which those disagree is left to be worked out from the data.
+    """
+    path = Path(thing) if isinstance(thing, str | Path) else Path()
+    files = [(Path(source.path), source) for source in feed.sources if source.path]
+    named = [source for pattern, source in files if pattern.name and path.match(pattern.name)]
+    alike = [source for pattern, source in files if pattern.suffix.lower() == path.suffix.lower()]
+    parts: dict[tuple[str | None, ...], list[Source]] = defaultdict(list)
+    for source in named or alike or (source for _, source in files):
+        parts[(source.sheet, source.records) if named or alike else ()].append(source)
+    return [*map(_agreed, parts.values())] or [None]
+
+
+def _agreed(sources: Sequence[Source]) -> Source:
+    values = {each.name: [getattr(one, each.name) for one in sources] for each in fields(Source)}
+    return Source(**{name: all_[0] for name, all_ in values.items() if len(set(all_)) == 1})
 
 
 def _run(

@@ -380,7 +380,19 @@ def test_two_tables_of_one_file_are_both_loaded(site):
     site.write("a.json", '{"east": [{"amount": 1}, {"amount": 3}], "west": [{"amount": 2}]}')
     site.build()
     assert site.build().is_empty
-    assert amounts(site) == [1, 2, 3]
+    site.load("sales", site.write("b.json", '{"east": [{"amount": 4}], "west": [{"amount": 5}]}'))
+    assert amounts(site) == [1, 2, 3, 4, 5]
+
+
+def test_load_reads_a_file_with_the_settings_of_the_source_that_it_matches(site):
+    site.write("us-1.csv", "day", "01/13/2025")
+    site.write("eu-1.csv", "day", "14/01/2025")
+    sources = "[{path: us-*.csv, dates: mdy}, {path: eu-*.csv, dates: dmy}]"
+    site.build(f"facts: {{sales: {{source: {sources}}}}}")
+    site.load("sales", site.write("eu-2.csv", "day", "03/04/2025"))
+    assert site.values("sales", "day::TEXT")[-1] == "2025-04-03"
+    with site.refuses("ambiguous-value"):
+        site.load("sales", site.write("other.csv", "day", "05/06/2025"))
 
 
 QUARANTINED = "checks: {amount: {min: 0}}, on_error: quarantine,"
