@@ -56,7 +56,9 @@ def _with_validity(values: pa.Array, validity: pa.Buffer | None) -> pa.Array:
 
 def number(column: pa.ChunkedArray) -> Numbered:
     """Number a column's distinct values."""
-    if pa.types.is_signed_integer(column.type) and len(column) and not column.null_count:
+    if not len(column):
+        return Numbered(np.empty(0, np.uint8), 0)
+    if pa.types.is_signed_integer(column.type) and not column.null_count:
         return _number_integers(column.to_numpy())
     if pa.types.is_dictionary(column.type):
         column = column.cast(column.type.value_type)

@@ -223,6 +223,8 @@ def _halves(values: pa.Array) -> tuple[Words, Words | None]:
     type_ = values.type
     if pa.types.is_floating(type_):
         values = values.cast(pa.float64())
+    elif pa.types.is_boolean(type_) or pa.types.is_null(type_):
+        values = values.cast(pa.int8())
     kind = "u" if pa.types.is_unsigned_integer(type_) else "i"
     size, halves = min(values.type.byte_width, 8), 2 if pa.types.is_decimal(type_) else 1
     count = (values.offset + len(values)) * halves
@@ -230,6 +232,8 @@ def _halves(values: pa.Array) -> tuple[Words, Words | None]:
     words = stored.reshape(-1, halves)[values.offset :].astype(np.int64, copy=False)
     if values.null_count:
         words = words * _present(values)[:, None]
+    if pa.types.is_uint64(type_):  # Its top bit is no sign.
+        return words[:, 0], np.zeros(len(words), np.int64)
     return words[:, 0], words[:, 1] if halves == 2 else None
 
 

@@ -175,3 +175,22 @@ def test_a_fact_counts_once_for_each_member_under_a_bridge(tmp_path):
         (None, "a", 2, 2),
         (None, None, 3, 3),
     ]
+
+
+@pytest.mark.parametrize("level", ["date.day", "sold_on", "price", "sales.gift"])
+def test_no_facts_give_no_cells_whatever_a_level_holds(shop, level):
+    assert not shop.rows(shop.cube.by(level).measures("sold").where("units < 0").iceberg())
+
+
+@pytest.mark.parametrize(
+    ("measure", "total"),
+    [
+        ("sum(n > 1)", 2),
+        ("sum(null)", None),
+        ("min(null)", None),
+        ("sum(n::ubigint + 9223372036854775808::ubigint)", 3 * 2**63 + 6),
+    ],
+)
+def test_sums_of_truths_nulls_and_unsigned_numbers(tmp_path, shop, measure, total):
+    query = lone_fact(tmp_path, kind=["a"] * 3, n=[1, 2, 3]).by("kind").measures(total=measure)
+    assert set(shop.rows(query.iceberg())) == {("a", 0, 3, total), (None, 1, 3, total)}

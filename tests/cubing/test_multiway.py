@@ -28,11 +28,20 @@ def test_cuboids_equal_the_facts_before_and_after_loads(own_shop, strategy):
     assert own_shop.warehouse.verify()
 
 
-def test_sums_beyond_64_bits_are_exact(tmp_path):
+@pytest.mark.parametrize(
+    ("measure", "totals"),
+    [
+        ("sum(amount)", [2**64 - 2, 5]),
+        ("sum(amount * 2)", [2**65 - 4, 10]),  # The first pass overflows, and is made again.
+        ("sum(amount::ubigint + 1::ubigint)", [2**64, 6]),
+        ("sum(amount > 5)", [2, 0]),
+    ],
+)
+def test_sums_are_exact_in_any_width(tmp_path, measure, totals):
     facts = pa.table({"kind": ["a", "a", "b"], "amount": [2**63 - 1, 2**63 - 1, 5]})
     pq.write_table(facts, tmp_path / "facts.parquet")
     warehouse = olapkit.build(tmp_path / "facts.parquet", tmp_path / "facts.duckdb")
-    warehouse.materialize(strategy="full", by=["kind"], measures=["sum(amount)"])
-    query = warehouse.cube().by("kind").measures(total="sum(amount)")
+    warehouse.materialize(strategy="full", by=["kind"], measures=[measure])
+    query = warehouse.cube().by("kind").measures(total=measure)
     assert "Source: cuboid" in query.explain()
-    assert query.to_arrow()["total"].to_pylist() == [2**64 - 2, 5]
+    assert query.to_arrow()["total"].to_pylist() == totals
