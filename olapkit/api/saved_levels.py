@@ -125,7 +125,13 @@ def _store(draft: Draft, table: Table, keys: Sequence[str], pairs: pa.Table) -> 
         for row in run(f"{rows} LIMIT 1").fetchall():
             fix = "give each member one label, and name it by its key or by its whole path."
             raise OlapError("bad-member", f"({', '.join(map(str, row))}) {problem}.", fix)
-    same = " AND ".join(f"{a} IS NOT DISTINCT FROM {b}" for a, b in zip(names, given, strict=True))
+    # A later load can widen an integer key to a decimal or to text, so those are compared as text.
+    same = " AND ".join(
+        f"{a}::TEXT IS NOT DISTINCT FROM regexp_replace({b}::TEXT, '\\.0+$', '')"
+        if pa.types.is_integer(kind)
+        else f"{a} IS NOT DISTINCT FROM {b}"
+        for a, b, kind in zip(names, given, pairs.schema.types, strict=False)
+    )
     run(f"CREATE MACRO {macro}({', '.join(given)}) AS (SELECT _label FROM {stored} WHERE {same})")
     return f"{macro}({', '.join(keys)})"
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from abc import abstractmethod
 from collections import Counter
 from collections.abc import Iterable
 from datetime import date
@@ -118,8 +119,8 @@ class Detail(Facts):
 class Download(Question):
     format: Format | None = Field(None, description="Left out: by the Accept header, else JSON.")
 
-    def result(self, warehouse: Warehouse) -> Result:
-        raise NotImplementedError
+    @abstractmethod
+    def result(self, warehouse: Warehouse) -> Result: ...
 
 
 class QueryDownload(View, Download):

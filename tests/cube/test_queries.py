@@ -267,3 +267,10 @@ def test_a_limit_leaves_a_pivots_only_row_whole(sales):
 def test_a_filter_names_the_columns_of_its_measures_fact(warehouse):
     ours = warehouse.cube("sales").measures("returns.refunds filter (where amount > 5)")
     assert rows(ours) == rows(warehouse.cube("returns").measures("refunds").where("amount > 5"))
+
+
+def test_a_saved_level_survives_its_key_widening_to_text(make):
+    warehouse = make("facts: {t: {source: t.csv, levels: [who]}}", t="who,n;1,1;2,1")
+    warehouse.save_level("kind", "t.who", pa.table({"who": [1, 2], "kind": ["a", "b"]}))
+    warehouse.load("t", pa.table({"who": ["X3", "2"], "n": [1, 1]}))
+    assert rows(warehouse.cube().by("kind")) == [["a", 1], ["b", 2], [None, 1]]
