@@ -97,12 +97,20 @@ def find_repeaters(
     if not found:
         return []
     sizes = dict(work.rows(f"SELECT input, sum(copies) FROM {tallies} GROUP BY ALL"))
-    repeated = 1 - work.value(f"SELECT count(*) FROM {tallies}") / sum(sizes.values())
+    # For each input, the share of repeats in those before it, as if they were stored.
+    repeated = dict(
+        work.rows(f"""
+            SELECT input, 1 - sum(firsts) OVER earlier / sum(size) OVER earlier
+            FROM (SELECT input, sum(copies) AS size, count(*) FILTER (input = holder) AS firsts
+                  FROM (SELECT *, min(input) OVER (PARTITION BY content) AS holder FROM {tallies})
+                  GROUP BY input)
+            WINDOW earlier AS (ORDER BY input ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)""")
+    )
     return [
         index
         for index, shared in found.items()
         if any(count == sizes[index] == sizes[other] for other, count in shared.items())
-        or (not only_twins and _is_suspect(sizes[index], shared, sizes, repeated))
+        or (not only_twins and _is_suspect(sizes[index], shared, sizes, repeated[index]))
     ]
 
 
