@@ -48,7 +48,7 @@ class Parameter(NamedTuple):
 
     @property
     def is_list(self) -> bool:
-        return any(get_origin(kind) in _LISTS for kind in self.kinds)
+        return any(map(_is_list, self.kinds))
 
     @property
     def is_mapping(self) -> bool:
@@ -156,6 +156,10 @@ def _alternatives(kind: Any) -> tuple[Any, ...]:
     return get_args(kind) if get_origin(kind) in (Union, UnionType) else (kind,)
 
 
+def _is_list(kind: Any) -> bool:
+    return get_origin(kind) in _LISTS
+
+
 def _record(text: str) -> list[str]:
     """The commas of a function's call do not separate items."""
     return [text] if "(" in text else next(csv.reader([text], skipinitialspace=True))
@@ -164,7 +168,7 @@ def _record(text: str) -> list[str]:
 def _convert(value: Any, kinds: Sequence[Any]) -> Any:
     if type(value) in kinds and type(value) is not float:
         return value
-    for kind in sorted(kinds, key=lambda kind: get_origin(kind) in _LISTS):
+    for kind in sorted(kinds, key=_is_list):
         with suppress(TypeError, ValueError):
             return _as(value, kind)
     raise ValueError

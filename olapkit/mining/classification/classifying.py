@@ -145,7 +145,7 @@ def classify(
     settings.check(algorithm)
     refuse_quadratic(algorithm, settings, problem.rows)
     is_large = problem.rows > max_rows
-    plan = plan_validation(validation, folds, held, seed, problem.rows, is_large)
+    plan = plan_validation(validation, folds, held, seed, problem.units, is_large, problem.owner)
     chosen = 1 if len(problem.classes) == 2 else None
     chosen = chosen if positive is None else class_number(problem.classes, positive)
     needs_rows = steps or plan.method in ("bootstrap", "leave-one-out")

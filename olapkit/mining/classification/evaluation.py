@@ -13,12 +13,15 @@ import pyarrow as pa
 from olapkit.mining.classification.classifier import Classifier
 from olapkit.mining.classification.features import Floats
 from olapkit.mining.classification.learning import Learner
+from olapkit.mining.classification.problem import Problem
 from olapkit.mining.classification.scoring import ClassScores, Metrics, NumberScores
 from olapkit.mining.classification.validation import Validation
+from olapkit.mining.preparation.columns import codes
 from olapkit.mining.reading import no_data
 
 _KEPT_ROWS = 2000
 _KEPT_ROUNDS = 200
+_LISTED_UNITS = 1000
 _OUT_OF_BAG_WEIGHT = 0.632
 
 
@@ -70,10 +73,13 @@ class Evaluation:
 def in_memory(learner: Learner, validation: Validation) -> tuple[Classifier, Evaluation, pa.Table]:
     """The model of all rows, its evaluation, and a sample of the rows."""
     problem, random = learner.problem, np.random.default_rng(validation.seed)
-    rows, y = problem.read()
+    rows, y, units = problem.read()
     evaluation = Evaluation(validation, _scores(learner), (validation, zlib.crc32(y.tobytes())))
     strata = np.zeros(len(y), np.int64) if problem.labels is None else y.astype(np.int64)
-    for train, test in validation.splits(strata) if validation.rounds else ():
+    splits = (
+        validation.splits(strata) if units is None else validation.splits_of_units(strata, units)
+    )
+    for train, test in splits if validation.rounds else ():
         model = learner.fit(rows.take(train), y[train])
         evaluation.test(model, [(rows.take(test), y[test])])
         if evaluation.wants_sample:
@@ -97,7 +103,7 @@ def in_engine(learner: Learner, validation: Validation) -> tuple[Classifier, Eva
         sql = f"SELECT {problem.columns} FROM t WHERE {kept} AND hash(id) % {every} = 0"
         return problem.split(problem.select(f"{sql} ORDER BY hash(id)").to_arrow())
 
-    for tested in validation.conditions():
+    for tested in _conditions(problem, validation):
         model = learner.fit_stored(f"NOT ({tested})")
         reader = problem.select(f"SELECT {problem.columns} FROM t WHERE {tested}").to_reader()
         evaluation.test(model, (problem.split(pa.table(batch)) for batch in reader))
@@ -108,6 +114,15 @@ def in_engine(learner: Learner, validation: Validation) -> tuple[Classifier, Eva
         raise no_data("No row was held out.", "raise 'test_share'.")
     some = evaluation.held_out[0].rows if evaluation.held_out else sample("true", 1)[0]
     return learner.fit_stored("true"), evaluation, some
+
+
+def _conditions(problem: Problem, validation: Validation) -> Iterable[str]:
+    """SQL for each round's test rows. Few members are dealt out: a hash could empty a side."""
+    if not problem.owner or problem.units > _LISTED_UNITS or not validation.rounds:
+        return validation.conditions()
+    read = problem.select("SELECT unit, min(y) AS y FROM t GROUP BY unit ORDER BY unit").to_arrow()
+    units, splits = read["unit"].to_numpy(), validation.splits(codes(read["y"], problem.classes))
+    return (f"unit IN ({', '.join(map(str, units[test]))})" for _, test in splits)
 
 
 def _scores(learner: Learner) -> ClassScores | NumberScores:

@@ -13,9 +13,10 @@ from olapkit.errors import OlapError, Place
 from olapkit.layout.tables import ROW
 from olapkit.mining.classification.classifier import Classifier
 from olapkit.mining.classification.features import Floats, kind_of
+from olapkit.mining.levels import Electorate, owners_of
 from olapkit.mining.methods import bad_value, method
 from olapkit.mining.preparation.rows import choose_columns
-from olapkit.mining.reading import cube_of, has_cells, level_of, no_data, read, source
+from olapkit.mining.reading import cube_of, has_cells, source
 from olapkit.mining.results import Mined
 
 
@@ -52,7 +53,7 @@ def predict(
     if save_level and fitted.labels is None:
         cause = f"The model predicts '{fitted.target}' as a number, and a level holds classes."
         raise OlapError("bad-value", cause, "save the result as a table.", Place("save_level"))
-    owners = (list(of) or _owners(q)) if save_level else []
+    owners = owners_of(q, save_level, of) if save_level else []
     asked = [each.text for each in fitted.features]
     sources, names, identifiers = choose_columns(q, [*asked, *keep, *owners])
     if not has_cells(q):
@@ -65,11 +66,9 @@ def predict(
     table = pa.table([*rows.columns, *outcome.values()], names=[*own, *outcome])
     summary = f"{fitted.algorithm} predicts {fitted.target} for {len(table):,} rows."
     if save_level:
-        members = rows.select([names[text] for text in owners])
-        pairs = _pairs(q, owners, members, fitted, scores)
-        name = q.warehouse.save_level(
-            save_level, pairs.column_names[:-1], pairs, replace=replace_level
-        )
+        voters = rows.select([names[text] for text in owners])
+        members, best = _likeliest(voters, scores)
+        name = Electorate(q, owners).save(save_level, members, best, replace_level, fitted.labels)
         summary += f"\nSaved as the level {name}."
     return Mined(q, table, summary)
 
@@ -96,37 +95,14 @@ def _scored(
     return pa.table(table.columns[: len(places)], names=list(places)), model.scores(features)
 
 
-def _owners(q: Query) -> list[str]:
-    if has_cells(q):
-        asked = (each for each in (*q.request.by, *q.request.pivot) if isinstance(each, str))
-        levels = [level for name in asked if (level := level_of(q, name))]
-        found = [each.name for each in levels if each.table == levels[0].table]
-    else:
-        found = list(cube_of(q).fact.key)
-    if not found:
-        cause = "These rows have no key, so a level cannot tell which prediction is whose."
-        raise OlapError("bad-value", cause, "name a level or column as 'of'.", Place("save_level"))
-    return found
-
-
-def _pairs(
-    q: Query, owners: list[str], members: pa.Table, model: Classifier, scores: Floats
-) -> pa.Table:
-    """Each member's path, and the class with the most probability over its rows."""
-    if not len(members):
-        raise no_data()
-    keys, sums = [f"k{at}" for at in range(len(owners))], [f"p{at}" for at in range(len(scores.T))]
+def _likeliest(members: pa.Table, scores: Floats) -> tuple[list[pa.ChunkedArray], pa.Array]:
+    """Each member, with the class that has the most probability over its rows."""
+    keys = [f"k{at}" for at in range(members.num_columns)]
+    sums = [f"p{at}" for at in range(len(scores.T))]
     totals = (
         pa.table([*members.columns, *scores.T], names=[*keys, *sums])
         .group_by(keys)
         .aggregate([(name, "sum") for name in sums])
     )
-    listed = q.filter_only().by(*owners).measures(facts="count(*)")
-    paths = listed.to_arrow().select([level.name for level in listed.shape.levels])
-    labels = read(listed, dict(zip(keys, owners, strict=True)))
-    matched = totals.join(
-        labels.append_column("place", [np.arange(len(labels))]), keys, None, "inner"
-    )
-    best = np.column_stack([matched[f"{name}_sum"] for name in sums]).argmax(axis=1)
-    assert model.labels is not None
-    return paths.take(matched["place"]).append_column("prediction", model.labels.take(best))
+    best = np.column_stack([totals[f"{name}_sum"] for name in sums]).argmax(axis=1)
+    return totals.select(keys).columns, pa.array(best)

@@ -2,38 +2,38 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 import numpy as np
 import pyarrow as pa
-from sqlglot import exp
 
 from olapkit.api import Query, Result
 from olapkit.errors import OlapError, Place
 from olapkit.layout.tables import ROW
-from olapkit.mining.classification.features import Feature, Floats, kind_of, literal
+from olapkit.mining.classification.features import Feature, Floats, Ints, kind_of, literal
+from olapkit.mining.classification.leaks import default_features, owner_of
+from olapkit.mining.keys import is_id, seldom_repeats
 from olapkit.mining.methods import bad_value
 from olapkit.mining.preparation.columns import codes, floats
 from olapkit.mining.preparation.rows import choose_columns
-from olapkit.mining.reading import cube_of, has_cells, level_of, no_data, source
-from olapkit.planning.bound import Expression
-from olapkit.planning.request import Named
-from olapkit.schema.model import spelling
+from olapkit.mining.reading import has_cells, no_data, source
 
 Task: TypeAlias = Literal["auto", "classification", "regression"]
 
 MOST_CLASSES = 200
 MOST_CATEGORIES = 1000
 _FEW_NUMBERS = 10
-_KEY_NAME = re.compile(r"(?i:(^|[ ._])id$)|[a-z]I[dD]$")
 
 
 @dataclass(frozen=True)
 class Problem:
-    """`table` is unread. It has the labelled rows, as `f0`, `f1`, ..., `y` and an `id`."""
+    """`table` is unread. It has the labelled rows, as `f0`, `f1`, ..., `y` and an `id`.
+
+    Rows with one `unit` are held out together. It is their member of the dimension `owner`, if
+    there is one, and else the row itself. `units` counts them.
+    """
 
     query: Query
     table: Result
@@ -45,6 +45,8 @@ class Problem:
     rows: int
     unlabelled: int
     passed_over: list[str]
+    owner: str
+    units: int
 
     def select(self, sql: str, **tables: pa.Table) -> Result:
         """A SELECT over the rows, which it calls `t`."""
@@ -60,9 +62,16 @@ class Problem:
         names = [each.name for each in self.features]
         return read.drop_columns("y").rename_columns(names), np.asarray(y, np.float64)
 
-    def read(self) -> tuple[pa.Table, Floats]:
+    def read(self) -> tuple[pa.Table, Floats, Ints | None]:
+        """Like `split`, for all rows. With an owner, each row's unit too, numbered from 0."""
         order = "" if has_cells(self.query) else "ORDER BY id"
-        return self.split(self.select(f"SELECT {self.columns} FROM t {order}").to_arrow())
+        if not self.owner:
+            return *self.split(
+                self.select(f"SELECT {self.columns} FROM t {order}").to_arrow()
+            ), None
+        read = self.select(f"SELECT {self.columns}, unit FROM t {order}").to_arrow()
+        units = np.unique(read["unit"].to_numpy(), return_inverse=True)[1]
+        return *self.split(read.drop_columns("unit")), units
 
 
 def pose(
@@ -74,7 +83,7 @@ def pose(
     task: Task,
 ) -> Problem:
     """Choose and type the features, and count the classes."""
-    texts = list(features) or _default_features(q, target)
+    texts = list(features) or default_features(q, target)
     sources, names, identifiers = choose_columns(q, [target, *texts, *categorical])
     goal = names[target]
     asked = {names[text]: text for text in texts}
@@ -82,9 +91,10 @@ def pose(
         raise bad_value("features", asked[goal], "leave the target out of the features.")
     keys = [sources[name] for name in identifiers] if has_cells(q) else [ROW]
 
-    def unread(chosen: Sequence[str]) -> Result:
+    def unread(chosen: Sequence[str], member: Sequence[str] = ()) -> Result:
         columns = {f"f{at}": sources[name] for at, name in enumerate(chosen)}
         ids = {f"k{at}": key for at, key in enumerate(keys)}
+        ids |= {f"m{at}": text for at, text in enumerate(member)}
         return source(q, columns | {"y": sources[goal]} | ids, ordered=False)
 
     types = q.warehouse.select("SELECT * FROM t LIMIT 0", t=unread(list(asked))).to_arrow().schema
@@ -104,13 +114,19 @@ def pose(
     listed = ", ".join(f"{f.sql(f'f{at}', missing)} AS f{at}" for at, f in enumerate(chosen))
     row = f"hash({', '.join(f'k{at}' for at in range(len(keys)))})" if has_cells(q) else "k0"
     labelled = f"WHERE {y} IS NOT NULL" if unlabelled else ""
+    dimension, member = owner_of(q, sources[goal], [sources[f.name] for f in chosen]) or ("", [])
+    raw, unit, units = unread([each.name for each in chosen], member), row, rows
+    if member:
+        unit = f"hash({', '.join(f'm{at}' for at in range(len(member)))})"
+        counting = f"SELECT count(DISTINCT {unit}) FROM raw {labelled}"
+        units = q.warehouse.select(counting, raw=raw).to_arrow()[0][0].as_py()
+    if not 1 < units < rows:
+        dimension, unit, units = "", row, rows
     table = q.warehouse.select(
-        f"SELECT {listed}, {y} AS y, {row} AS id FROM raw {labelled}",
-        raw=unread([each.name for each in chosen]),
+        f"SELECT {listed}, {y} AS y, {row} AS id, {unit} AS unit FROM raw {labelled}", raw=raw
     )
-    return Problem(
-        q, table, goal, chosen, tuple(missing), labels, classes, rows, unlabelled, passed_over
-    )
+    counts = (rows, unlabelled, passed_over, dimension, units)
+    return Problem(q, table, goal, chosen, tuple(missing), labels, classes, *counts)
 
 
 def _survey_target(
@@ -154,63 +170,9 @@ def _check_classes(name: str, count: int, is_number: bool) -> None:
         raise OlapError("too-many-classes", cause, fix, Place("target"))
 
 
-def _default_features(q: Query, target: str) -> list[str]:
-    """The query's columns, and for facts their levels, but keys and what gives the target away."""
-    cube = cube_of(q)
-    sources, names, identifiers = choose_columns(q, [target])
-    goal = names[target]
-    if has_cells(q):
-        offered = {name: name for name in sources}
-        keys = [level.key for level in q.shape.levels if level.key]
-    else:
-        offered, keys = dict(sources), identifiers
-        stored = {level.label for sql in sources.values() if (level := level_of(q, sql))}
-        for each in cube.levels():
-            is_plain = each.table not in cube.many and not cube.is_calendar(each.table)
-            if is_plain and each.label not in stored:
-                offered[each.name] = each.name
-    values = {name: _value(q, sql) for name, sql in offered.items()}
-    relatives = _relatives(q, values.get(goal))
-    for role in cube.fact.roles:
-        key = cube.definition(role).key
-        relatives |= {(role, key[0].lower())} if len(key) == 1 else set()
-    return [
-        name
-        for name, value in values.items()
-        if name != goal and name not in keys and not _reads(value) & relatives
-    ]
-
-
-def _value(q: Query, text: str) -> Expression | None:
-    """The expression over facts behind a column, or None for a measure."""
-    if has_cells(q) and spelling(q.shape.measures, text):
-        return None
-    try:
-        return cube_of(q).value(text if level_of(q, text) else Named.parse(text).sql)
-    except OlapError:
-        return None
-
-
-def _reads(value: Expression | None) -> set[tuple[str, str]]:
-    columns = value.tree().find_all(exp.Column) if value else ()
-    return {(each.table, each.name.lower()) for each in columns}
-
-
-def _relatives(q: Query, target: Expression | None) -> set[tuple[str, str]]:
-    """The stored columns behind the target, and behind the other levels of its hierarchies."""
-    cube, own = cube_of(q), _reads(target)
-    found = set(own)
-    for table in (*cube.fact.roles, cube.name):
-        for hierarchy in cube.definition(table).hierarchies:
-            levels = [_reads(cube.declared(table, name).label) for name in hierarchy.levels]
-            if any(own & each for each in levels):
-                found.update(*levels)
-    return found
-
-
 def _like_keys(q: Query, raw: Result, types: dict[str, pa.DataType]) -> list[str]:
     """Columns that name rows more than they describe them: ids, and text that seldom repeats."""
-    found = [name for name, kind in types.items() if pa.types.is_nested(kind) or _is_id(name, kind)]
+    found = [name for name, kind in types.items() if pa.types.is_nested(kind) or is_id(name, kind)]
     suspects = {
         name: f"f{at}"
         for at, (name, kind) in enumerate(types.items())
@@ -224,12 +186,11 @@ def _like_keys(q: Query, raw: Result, types: dict[str, pa.DataType]) -> list[str
     sample = f"hash(k0) % {total // 50_000} = 0" if total > 100_000 and not has_cells(q) else "true"
     read = q.warehouse.select(f"SELECT count(*), {counts} FROM t WHERE {sample}", t=raw).to_arrow()
     rows, *distinct = (column[0].as_py() for column in read.columns)
-    most = min(MOST_CATEGORIES, max(rows // 2, min(rows - 1, _FEW_NUMBERS), 3))
-    return found + [name for name, count in zip(suspects, distinct, strict=True) if count > most]
-
-
-def _is_id(name: str, kind: pa.DataType) -> bool:
-    return bool(pa.types.is_integer(kind) and _KEY_NAME.search(name))
+    return found + [
+        name
+        for name, count in zip(suspects, distinct, strict=True)
+        if seldom_repeats(count, rows, few=_FEW_NUMBERS, most=MOST_CATEGORIES)
+    ]
 
 
 def coded(column: str, members: Sequence[str]) -> str:

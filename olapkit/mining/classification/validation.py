@@ -21,20 +21,31 @@ _BUCKETS = 1_000_000
 
 @dataclass(frozen=True, slots=True)
 class Validation:
-    """`rounds` is the number of folds, or of repeats."""
+    """`rounds` is the number of folds, or of repeats. An `owner`'s members are kept whole."""
 
     method: Method
     rounds: int
     test_share: float
     seed: int
+    owner: str = ""
 
     def __str__(self) -> str:
-        return {
+        name = {
             "k-fold": f"{self.rounds}-fold cross-validation",
             "holdout": f"a holdout of {self.test_share:.0%}",
             "subsampling": f"{self.rounds} holdouts of {self.test_share:.0%}",
             "bootstrap": f"{self.rounds} bootstrap samples",
         }.get(self.method, self.method)
+        return f"{name}, with all rows of a {self.owner} on one side" if self.owner else name
+
+    def splits_of_units(self, strata: Ints, units: Ints) -> Iterator[tuple[Ints, Ints]]:
+        """Like `splits`, but the rows of a unit stay together."""
+        firsts = np.unique(units, return_index=True)[1]
+
+        def rows(drawn: Ints) -> Ints:
+            return np.repeat(np.arange(len(units)), np.bincount(drawn, None, len(firsts))[units])
+
+        return ((rows(train), rows(test)) for train, test in self.splits(strata[firsts]))
 
     def splits(self, strata: Ints) -> Iterator[tuple[Ints, Ints]]:
         """The training and the test rows of each round. They keep the strata's proportions."""
@@ -63,10 +74,10 @@ class Validation:
             yield np.flatnonzero(~is_test), np.flatnonzero(is_test)
 
     def conditions(self) -> Iterator[str]:
-        """SQL for the test rows of each round. A hash of its id places a row."""
+        """SQL for the test rows of each round. A hash of its unit places a row."""
         for at in range(self.rounds):
             salt = self.seed * 1000 + (0 if self.method == "k-fold" else at)
-            bucket = f"hash(xor(hash(id), hash({salt + 1})))"
+            bucket = f"hash(xor(hash(unit), hash({salt + 1})))"
             if self.method == "k-fold":
                 yield f"{bucket} % {self.rounds} = {at}"
             else:
@@ -80,8 +91,12 @@ def plan_validation(
     seed: int,
     rows: int,
     is_large: bool,
+    owner: str = "",
 ) -> Validation:
-    """Without a choice: 10 folds, or one holdout if there are very many rows."""
+    """Without a choice: 10 folds, or one holdout if there are very many rows.
+
+    With an `owner`, `rows` counts its members.
+    """
     if method is None and test_share is not None:
         method = "subsampling" if folds else "holdout"
     method = method or ("holdout" if is_large and not folds else "k-fold")
@@ -93,4 +108,4 @@ def plan_validation(
     if rounds > MOST_LEFT_OUT:
         cause = f"This would fit {rounds:,} models, and the most is {MOST_LEFT_OUT:,}."
         raise OlapError("too-large", cause, "use 'k-fold' with 10 folds.", Place("validation"))
-    return Validation(method, rounds, test_share or 1 / 3, seed)
+    return Validation(method, rounds, test_share or 1 / 3, seed, owner)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
@@ -13,16 +12,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from olapkit.api import Query
-from olapkit.errors import OlapError, Place
 from olapkit.mining.clustering.space import kind_of
+from olapkit.mining.keys import is_id, seldom_repeats
+from olapkit.mining.levels import Electorate
 from olapkit.mining.preparation.columns import Flags, Floats, texts
 from olapkit.mining.preparation.rows import choose_columns, read_rows
 from olapkit.mining.preparation.steps import find_column
-from olapkit.mining.reading import cube_of, has_cells, level_of, no_data, read
+from olapkit.mining.reading import cube_of, has_cells, level_of, read
 from olapkit.planning.request import Named
 
 _MOST_MEMBERS, _FEW = 100, 3
-_KEY_NAME = re.compile(r"(?i:(^|[ ._])id$)|[a-z]I[dD]$")
 
 
 @dataclass(frozen=True)
@@ -60,9 +59,9 @@ class Rows:
         if pa.types.is_nested(column.type):
             return True
         if kind_of(column.type, name) != "category":
-            return not has_cells(self.query) and bool(_KEY_NAME.search(name))
-        most = min(_MOST_MEMBERS, max(len(column) // 2, min(len(column) - 1, _FEW)))
-        return bool(pc.count_distinct(texts(column)).as_py() > most)
+            return not has_cells(self.query) and is_id(name, column.type)
+        distinct = pc.count_distinct(texts(column)).as_py()
+        return seldom_repeats(distinct, len(column), few=_FEW, most=_MOST_MEMBERS)
 
     def usable(self, features: Collection[str], values: Sequence[Floats]) -> Flags:
         """The rows that have some feature, less the cells of a dimension's unknown member.
@@ -104,39 +103,10 @@ class Rows:
 
     def save_level(self, name: str, owners: Sequence[str], clusters: Any, replace: bool) -> str:
         """Give each member the commonest cluster of its rows. Returns the level's full name."""
-        q, keys = self.query, [f"k{at}" for at in range(len(owners))]
-        listed = q.filter_only().by(*owners).measures(facts="count(*)")
-        path = [level.name for level in listed.shape.levels]
-        members = listed.to_arrow().select(path)
-        if q.request.pivot:
-            keys = [f"k{at}" for at in range(len(path))]
-            mine, theirs = self.table.select(path).columns, members.columns
-        else:  # where two members share a label, both sides spell out the path
-            mine = [self.column(text) for text in owners]
-            theirs = read(listed, dict(zip(keys, owners, strict=True))).columns
-        same = " AND ".join(f"r.{key} IS NOT DISTINCT FROM m.{key}" for key in keys)
-        votes = q.warehouse.select(
-            "SELECT place, first(c ORDER BY n DESC, c) AS c FROM (SELECT place, c, count(*) AS n "
-            f"FROM r JOIN m ON {same} WHERE c IS NOT NULL GROUP BY place, c) GROUP BY place",
-            r=pa.table([*mine, clusters], names=[*keys, "c"]),
-            m=pa.table([*theirs, np.arange(len(members))], names=[*keys, "place"]),
-        ).to_arrow()
-        if not len(votes):
-            raise no_data("No member has a cluster to save.")
-        pairs = members.take(votes["place"]).append_column("_cluster", votes["c"])
-        return q.warehouse.save_level(name, path, pairs, replace=replace)
-
-
-def owners_of(q: Query, save_level: str | None, of: Sequence[str]) -> list[str]:
-    """The levels whose members get the new level: the first dimension's, or the fact's key."""
-    if of or not save_level:
-        return list(of)
-    levels = [found for each in q.shape.rows if (found := level_of(q, each.name))]
-    own = [each.name for each in levels if each.table == levels[0].table]
-    if not (owners := own if has_cells(q) else list(cube_of(q).fact.key)):
-        cause = "These rows have no key, so a level cannot tell which cluster is whose."
-        raise OlapError("bad-value", cause, "name a level or column as 'of'.", Place("save_level"))
-    return owners
+        is_pivot = bool(self.query.request.pivot)
+        members = Electorate(self.query, owners, by_path=is_pivot)
+        voters = [self.column(text) for text in (members.path if is_pivot else owners)]
+        return members.save(name, voters, clusters, replace)
 
 
 def definition(q: Query, text: str) -> str:

@@ -16,7 +16,7 @@ from olapkit.mining.clustering import fitting
 from olapkit.mining.clustering.distances import POWERS, Distance
 from olapkit.mining.clustering.models import ClusterModel
 from olapkit.mining.clustering.results import Choices, Clustering, Sample, counted, gaps, verdict
-from olapkit.mining.clustering.rows import Rows, definition, owners_of
+from olapkit.mining.clustering.rows import Rows, definition
 from olapkit.mining.clustering.settings import (
     DENSITIES,
     MOST_ROWS,
@@ -30,6 +30,7 @@ from olapkit.mining.clustering.settings import (
     refuse_pairs,
 )
 from olapkit.mining.clustering.space import Feature, Scaling, Space, kind_of
+from olapkit.mining.levels import owners_of
 from olapkit.mining.methods import bad_value, method, within
 from olapkit.mining.preparation.columns import Flags, Floats
 from olapkit.mining.reading import no_data, source, title

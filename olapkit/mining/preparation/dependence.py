@@ -13,6 +13,7 @@ import pyarrow as pa
 from olapkit.api import Query
 from olapkit.errors import OlapError, require
 from olapkit.mining.discovery.significance import adjust
+from olapkit.mining.keys import is_id
 from olapkit.mining.methods import method
 from olapkit.mining.preparation.columns import is_number
 from olapkit.mining.preparation.rows import choose_columns
@@ -95,7 +96,9 @@ def correlations(q: Query, columns: Sequence[str] = ()) -> Correlations:
     def figures(sql: str, a: str, b: str) -> list[float]:
         return [float(each[0].as_py() or 0) for each in ask(sql, a=a, b=b).columns]
 
-    numeric = {name: is_number(ask("FROM data LIMIT 0", a=name)["a"].type) for name in chosen}
+    types = {name: ask("FROM data LIMIT 0", a=name)["a"].type for name in chosen}
+    chosen = [name for name in chosen if columns or not is_id(name, types[name])]
+    numeric = {name: is_number(types[name]) for name in chosen}
     if not columns:
         kinds = f"SELECT DISTINCT a FROM data LIMIT {MOST_CATEGORIES + 1}"
         chosen = [n for n in chosen if numeric[n] or len(ask(kinds, a=n)) <= MOST_CATEGORIES]

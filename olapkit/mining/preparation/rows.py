@@ -11,6 +11,7 @@ import pyarrow as pa
 from olapkit.api import Query
 from olapkit.mining.discovery.cells import group, member_texts
 from olapkit.mining.discovery.measures import dissect
+from olapkit.mining.keys import is_id
 from olapkit.mining.preparation.columns import array, floats
 from olapkit.mining.reading import cube_of, has_cells, level_of, read, refuse_totals, title
 from olapkit.planning.request import Named
@@ -71,7 +72,9 @@ def read_rows(q: Query, named: Sequence[str] = (), *, wide: bool = False) -> Rea
     sources, names, identifiers = choose_columns(q, named)
     as_it_is = has_cells(q) and list(sources) == q.to_arrow().column_names
     as_it_is = as_it_is and all(name == text for name, text in sources.items())
-    return Read(q.to_arrow() if as_it_is else read(q, sources), names, identifiers)
+    table = q.to_arrow() if as_it_is else read(q, sources)
+    ids = [] if has_cells(q) else [f.name for f in table.schema if is_id(f.name, f.type)]
+    return Read(table, names, [*identifiers, *(name for name in ids if name not in identifiers)])
 
 
 def read_inputs(

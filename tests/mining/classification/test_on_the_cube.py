@@ -89,3 +89,69 @@ def test_refusals_name_what_works(large, options, words):
 @pytest.fixture(scope="module")
 def large(cube_from):
     return cube_from({"x": np.arange(100_002), "y": ["a", "b"] * 50_001}, materialize="none")
+
+
+@pytest.mark.parametrize(
+    ("target", "expected"),
+    [
+        ("big = revenue > 1000", {"tickets", "cost"}),
+        ("big = sum(quantity * price) > 1000", {"tickets", "cost"}),
+        ("profit", {"tickets"}),
+        ("cost", {"revenue", "tickets", "each"}),
+        ("each", {"cost"}),
+    ],
+)
+def test_default_features_leave_out_measures_that_share_the_targets_making(
+    galaxy, target, expected
+):
+    cells = galaxy.cube("sales").slice("date.month", "2024-01").by("customer.id")
+    cells = cells.measures(
+        "revenue", "tickets", "cost", "profit", "margin", each="revenue / tickets"
+    )
+    assert names(mining.classify(cells, target=target, validation="none")) == expected
+
+
+def test_default_features_leave_out_another_facts_part_in_the_target(galaxy):
+    cells = galaxy.cube("returns").by("customer.id")
+    cells = cells.measures("refunds", "refund_rate", "sales.revenue", "returned_units")
+    found = mining.classify(cells, target="refund_rate", validation="none")
+    assert names(found) == {"returned_units"}
+
+
+def test_an_earlier_prediction_is_no_default_feature(towns):
+    found = mining.classify(towns.cube(), target="town.kind", features=["amount"], folds=2)
+    found.predict(towns.cube().by("town.name", "amount"), save_level="likely")
+    assert "town.likely" not in names(mining.classify(towns.cube(), target="town.kind", folds=2))
+
+
+@pytest.fixture(scope="module")
+def visits(tmp_path_factory):
+    """Twenty visits by each of 200 people, whose income says nothing of their kind."""
+    folder, random, ids = tmp_path_factory.mktemp("visits"), np.random.default_rng(0), range(200)
+    people = {"id": ids, "income": random.permutation(200), "kind": random.choice(["a", "b"], 200)}
+    facts = {"person_id": np.repeat(ids, 20), "week": np.tile(np.arange(20), 200)}
+    for name, columns in {"people": people, "visits": facts}.items():
+        pq.write_table(pa.table(columns), folder / f"{name}.parquet")
+    person = {"source": str(folder / "people.parquet"), "key": "id", "levels": ["id", "kind"]}
+    fact = {"source": str(folder / "visits.parquet"), "dimensions": {"person": "person_id"}}
+    return olapkit.build({"dimensions": {"person": person}, "facts": {"visits": fact}}).cube()
+
+
+@pytest.mark.parametrize("by", [(), ("person.id", "week")])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"folds": 3},
+        {"validation": "holdout"},
+        {"validation": "bootstrap", "folds": 3},
+        {"folds": 2, "max_rows": 0, "max_depth": 8},
+    ],
+)
+def test_a_member_is_not_tested_on_its_own_other_rows(visits, by, options):
+    q = visits.by(*by) if by else visits
+    found = mining.classify(
+        q, target="person.kind", features=["person.income"], algorithm="id3", **options
+    )
+    assert found.metrics["accuracy"] < 0.62  # chance is 0.5
+    assert found.metrics["tested"] % 20 == 0
+    assert "all rows of a person on one side" in found.summary
