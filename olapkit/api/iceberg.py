@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from itertools import chain
 from typing import TYPE_CHECKING
@@ -17,7 +17,7 @@ from olapkit.cuboids import iceberg_bounds
 from olapkit.cuboids.iceberg import ALGORITHMS, facts_needed, kept_levels
 from olapkit.cuboids.iceberg_members import Labels
 from olapkit.cuboids.iceberg_search import Search, parents_of
-from olapkit.cuboids.multiway import has_kernel
+from olapkit.cuboids.multiway import gathered, has_kernel
 from olapkit.cuboids.sources import Facts
 from olapkit.errors import OlapError, suggest
 from olapkit.kernels.coded import Cells
@@ -75,6 +75,9 @@ class Iceberg(Result):
     def _request(self, state: State) -> Request:
         request = self.query.request._replace(totals=False)
         measures = request.measures or default_measures(state.model, request)
+        if any(each.name.lower() == "_grouping" for each in measures):
+            cause = "An iceberg cube has a column '_grouping' of its own."
+            raise OlapError("repeated-name", cause, "give the measure another name.")
         others = [
             each
             for each in measures
@@ -138,8 +141,15 @@ class Iceberg(Result):
             name: (owners[key], Labels(search.members[owners[key]][scan.keys[key]]))
             for name, key in laid_out.headings
         }
-        with closing(_Finisher(attempt, scan, laid_out)) as finish:
-            for cells in _sorted_if_few(batches, search.nothing):
+        held = next(gathered(batches, lambda each: len(each.counts), SORTED + 1), [])
+        narrow = attempt.narrow
+        if sum(len(each.counts) for each in held) <= SORTED:
+            # Codes sort as their members do, and "all" comes after them.
+            held = [Cells.sorted(held or [search.nothing()])]
+        else:  # A stream cannot begin again when a later cell needs more than 64 bits.
+            narrow &= not _may_be_wide(scan, held[0])
+        with closing(_Finisher(attempt, scan, laid_out, narrow)) as finish:
+            for cells in chain(held, batches):
                 shown, measures = finish(cells)
                 columns = {
                     name: label(cells.codes[at][shown]) for name, (at, label) in labels.items()
@@ -225,28 +235,23 @@ def _lone_scan(state: State, laid_out: Plan) -> Scan | None:
     return scan if able and not bridged else None
 
 
-def _sorted_if_few(batches: Iterator[Cells], nothing: Callable[[], Cells]) -> Iterator[Cells]:
-    """At least one batch. Codes sort as their members do, and "all" comes after them."""
-    held, count = [], 0
-    for cells in batches:
-        held.append(cells)
-        if (count := count + len(cells.counts)) > SORTED:
-            yield from chain(held, batches)
-            return
-    yield Cells.sorted(held or [nothing()])
+def _may_be_wide(scan: Scan, cells: Cells) -> bool:
+    """Whether an integer sum might pass 64 bits, which is when kernels give it as a decimal."""
+    pairs = zip(scan.parts, cells.parts, strict=True)
+    return any(part.type == "HUGEINT" and pa.types.is_decimal(sums.type) for part, sums in pairs)
 
 
 class _Finisher:
     """Computes measures and `having` from parts, in the engine unless they are the parts."""
 
-    def __init__(self, attempt: Attempt, scan: Scan, laid_out: Plan) -> None:
+    def __init__(self, attempt: Attempt, scan: Scan, laid_out: Plan, narrow: bool) -> None:
         layer = laid_out.layers[0]
         self._outputs, self._values, self._shown = (
             laid_out.measures,
             layer.cells.values,
             layer.shown,
         )
-        self._parts, self._narrow = scan.parts, attempt.narrow
+        self._parts, self._narrow = scan.parts, narrow
         self._connection = attempt.state.snapshot.cursor()
 
     def close(self) -> None:

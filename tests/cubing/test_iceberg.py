@@ -194,3 +194,15 @@ def test_no_facts_give_no_cells_whatever_a_level_holds(shop, level):
 def test_sums_of_truths_nulls_and_unsigned_numbers(tmp_path, shop, measure, total):
     query = lone_fact(tmp_path, kind=["a"] * 3, n=[1, 2, 3]).by("kind").measures(total=measure)
     assert set(shop.rows(query.iceberg())) == {("a", 0, 3, total), (None, 1, 3, total)}
+
+
+def test_a_stream_has_room_for_cells_that_are_larger_than_the_total(tmp_path, monkeypatch):
+    monkeypatch.setattr(iceberg, "SORTED", 0)
+    cube = lone_fact(tmp_path, kind=list("aabb"), n=[2**63 - 1] * 2 + [1 - 2**63] * 2)
+    cells = cube.by("kind").measures(total="sum(n)").iceberg().to_reader().read_all()
+    assert sorted(cells["total"].to_pylist()) == [2 - 2**64, 0, 2**64 - 2]
+
+
+def test_a_measure_cannot_take_the_place_of_the_grouping(shop):
+    with pytest.raises(OlapError, match="another name"):
+        shop.cube.by("store.state").measures(_grouping="sold").iceberg().to_arrow()
