@@ -2,6 +2,8 @@ import gzip
 
 import pytest
 
+import olapkit
+
 pytestmark = pytest.mark.usefixtures("each_parser")
 
 CLEAN = """\
@@ -166,3 +168,9 @@ def test_hostile_text_stays_text(read):
 def test_a_cut_off_gzip_file_is_refused(read):
     content = gzip.compress("".join(["a,b\n", *(f"{n},{n * n}\n" for n in range(60_000))]).encode())
     assert read.refusal(content[:-2000], name="data.csv.gz").code == "unreadable-file"
+
+
+def test_one_column_named_like_its_values_is_still_a_header(tmp_path):
+    file = tmp_path / "fungi.csv"
+    file.write_text("kind,bruises,odor\n" + "edible,bruises,none\npoisonous,no,foul\n" * 3)
+    assert olapkit.open(file).cube().slice("bruises", "no").to_arrow().to_pylist() == [{"count": 3}]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -149,13 +149,16 @@ def _has_units(rows: Sequence[Record]) -> bool:
 def _is_data(header: Record, below: Sequence[Record]) -> bool:
     """Whether a supposed header has figures wherever the rows have, other than years or months.
 
-    Where the rows have only text, it is whether a supposed name is also a frequent value.
+    Where the rows have only text, it is whether the supposed name is itself a frequent value in
+    at least half of the columns that have such values.
     """
     columns = _figure_columns(below)
     if not columns:
         rows = [row.cells for row in below if row.cells != header.cells]
         named = ((index, name) for index, name in enumerate(header.cells) if name.strip(BLANKS))
-        return any(sum(row[i : i + 1] == [name] for row in rows) > 1 for i, name in named)
+        counts = [(name, Counter(row[i] for row in rows if i < len(row))) for i, name in named]
+        recurs = [seen[name] > 1 for name, seen in counts if max(seen.values(), default=0) > 1]
+        return 2 * sum(recurs) >= len(recurs) > 0
     if not columns <= _figures(header):
         return False
     return not all(_PERIOD.fullmatch(header.cells[index].strip(BLANKS)) for index in columns)
