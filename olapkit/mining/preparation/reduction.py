@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -16,6 +16,8 @@ from olapkit.mining.preparation.steps import Step, Training, Transform, expect
 
 Reduction = Literal["pca", "wavelet", "fourier"]
 MOST_COLUMNS = 4096
+_BLOCK = 1 << 20
+"""How many values are worked on at once, so that the rows are never copied whole."""
 _Basis = tuple[Floats, list[str]]
 
 
@@ -44,31 +46,27 @@ class Reduce(Step):
         if len(names) > MOST_COLUMNS:
             cause = f"A reduction takes at most {MOST_COLUMNS:,} columns, not {len(names):,}."
             raise OlapError("too-large", cause, "use a coarser level, or name fewer columns.")
-        values = cols.matrix(data.table, names)
-        if not values.size:
+        if not names or not data.table.num_rows:
             return []
         size = len(names)
-        means, units = _fill(values), np.ones(size)
-        centres = means if self.method == "pca" else np.zeros(size)
+        values, means = zip(*(_filled(data.table, name) for name in names), strict=True)
+        centres, units = np.array(means) * (self.method == "pca"), np.ones(size)
         if self.method == "pca":
-            varied = np.ptp(values, axis=0) > 0
-            values -= means
-            values[:, ~varied] = 0
-            if self.standardize:
-                units[varied] = np.sqrt(np.einsum("ij,ij->j", values, values) / len(values))[varied]
-                values /= units
-            basis, energies = _principal(values) if varied.any() else (np.eye(size), np.zeros(size))
+            basis, energies, units = _principal(values, centres, self.standardize)
             labels = [f"pc{at + 1}" for at in range(len(basis))]
         else:
             basis, labels = (
                 _fourier(size) if self.method == "fourier" else _wavelets(size, self.wavelet)
             )
-            energies = ((values @ basis.T) ** 2).sum(axis=0)
+            parts = [((basis @ block) ** 2).sum(axis=1) for block in _blocks(values, centres)]
+            energies = np.sum(parts, axis=0)
         shares = energies / (energies.sum() or 1)
         order = np.argsort(-shares.round(12), kind="stable")
         enough = int(np.searchsorted(shares[order].cumsum(), self.energy - 1e-12)) + 1
         kept = np.sort(order[: self.k or (enough if shares.any() else 1)])
-        plain = (each.tolist() for each in (means, centres, units, basis[kept], shares[kept]))
+        plain = (
+            each.tolist() for each in (np.array(means), centres, units, basis[kept], shares[kept])
+        )
         return [Projection(names, [labels[at] for at in kept], *plain)]
 
 
@@ -85,10 +83,10 @@ class Projection(Transform, kind="projection"):
     shares: list[float]
 
     def apply(self, table: pa.Table) -> pa.Table:
-        values = cols.matrix(table, self.columns)
-        np.copyto(values, np.array(self.means, float), where=np.isnan(values))
-        values -= self.centres
-        made = np.array(self.basis, float) / self.units @ values.T
+        pairs = zip(self.columns, self.means, strict=True)
+        values = [_filled(table, name, mean)[0] for name, mean in pairs]
+        weights = np.array(self.basis, float) / self.units
+        made = np.hstack([weights @ block for block in _blocks(values, np.array(self.centres))])
         return cols.replace(table, self.columns, dict(zip(self.names, made, strict=True)))
 
     def restore(self, table: pa.Table) -> pa.Table:
@@ -104,19 +102,56 @@ class Projection(Transform, kind="projection"):
         return f"{len(self.columns)} columns become {kept}: {listed}"
 
 
-def _fill(values: Floats) -> Floats:
-    """Put each column's mean in its gaps, and return the means."""
-    means = values.mean(axis=0)
-    for at in np.flatnonzero(np.isnan(means)):
-        gaps = np.isnan(values[:, at])
-        values[gaps, at] = means[at] = 0 if gaps.all() else values[~gaps, at].mean()
-    return np.asarray(means)
+def _filled(table: pa.Table, name: str, mean: float | None = None) -> tuple[Floats, float]:
+    """A column with a mean in its gaps, by default its own, and that mean. Not to be written to."""
+    column = table[name]
+    is_plain = column.type == pa.float64() and not column.null_count
+    values = column.to_numpy() if is_plain else cols.numbers(table, name)
+    is_finite = np.isfinite(values)
+    known = values if is_finite.all() else values[is_finite]
+    if mean is None and len(known):
+        # A constant's mean has to be exact, or scaling would blow its error up.
+        is_constant = known[0] == known[-1] and (known == known[0]).all()
+        mean = float(known[0] if is_constant else known.mean())
+    mean = mean or 0.0
+    return values if known is values else np.where(is_finite, values, mean), mean
 
 
-def _principal(values: Floats) -> tuple[Floats, Floats]:
-    """The components, and the variance along each."""
-    model = require("sklearn.decomposition", "mining").PCA(copy=False).fit(values)
-    return model.components_, model.explained_variance_
+def _blocks(values: Sequence[Floats], centres: Floats) -> Iterator[Floats]:
+    """Runs of rows less the centres, with a line for each column. Each overwrites the last."""
+    rows, step = len(values[0]), max(_BLOCK // len(values), 4096)
+    block = np.empty((len(values), min(step, rows)))
+    for start in range(0, rows or 1, step):
+        part = block[:, : rows - start]
+        for column, centre, line in zip(values, centres, part, strict=True):
+            np.subtract(column[start : start + step], centre, out=line)
+        yield part
+
+
+def _principal(
+    values: Sequence[Floats], means: Floats, standardize: bool
+) -> tuple[Floats, Floats, Floats]:
+    """The components, the variance along each, and the unit of each column."""
+    rows, size = len(values[0]), len(values)
+    if is_tall := rows >= 10 * size:
+        matrix = np.zeros((size, size))
+        for block in _blocks(values, means):
+            matrix += block @ block.T
+        squares = matrix.diagonal()
+    else:
+        matrix = np.column_stack(values) - means
+        squares = (matrix**2).sum(axis=0)
+    units = np.where(standardize & (squares > 0), np.sqrt(squares / rows), 1.0)
+    if not squares.any():
+        return np.eye(size), np.zeros(size), units
+    if is_tall:
+        rising, vectors = np.linalg.eigh(matrix / np.outer(units, units))
+        basis, energies = vectors.T[::-1], rising[::-1].clip(0)
+    else:
+        _, lengths, basis = np.linalg.svd(matrix / units, full_matrices=False)
+        energies = lengths**2
+    largest = np.abs(basis).round(12).argmax(axis=1)[:, None]
+    return basis * np.sign(np.take_along_axis(basis, largest, axis=1)), energies, units
 
 
 def _fourier(size: int) -> _Basis:

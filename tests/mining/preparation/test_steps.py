@@ -209,3 +209,19 @@ def test_a_damaged_file_is_refused_when_it_is_loaded(damage, tmp_path):
     path.write_text(damage(path.read_text()))
     with pytest.raises(OlapError, match=r"fit.json: error\[bad-file\]"):
         Preparation.load(path)
+
+
+@pytest.mark.parametrize("standardize", [False, True])
+@pytest.mark.parametrize("rows", [4, 30, 200_000])
+def test_principal_components_are_those_of_scikit_learn(rows, standardize):
+    random = np.random.default_rng(0)
+    values = random.normal(size=(rows, 6)) @ random.normal(size=(6, 6)) + 1e6
+    values[:, 5] = 0.1
+    values[1, 2] = np.inf
+    table = pa.table({f"x{at}": values[:, at].copy() for at in range(6)})
+    values[1, 2] = np.delete(values[:, 2], 1).mean()
+    scaled = preprocessing.StandardScaler(with_std=standardize).fit_transform(values)
+    found = Preparation.fit(table, [Reduce(k=3, standardize=standardize)]).matrix(table)
+    assert np.allclose(
+        found, decomposition.PCA(3, svd_solver="full").fit_transform(scaled), atol=1e-6
+    )
