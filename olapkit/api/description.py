@@ -49,6 +49,15 @@ class Materialized(_Text):
     def cuboids(self) -> list[dict[str, Any]]:
         """Each cuboid's `levels`, `cells`, share of the `bytes`, and whether it has `bitmaps`."""
         store = self.store
+        if store.extra:  # an iceberg cube or fragments, which are one whole
+            return [
+                {
+                    "levels": list(store.settings.by),
+                    "cells": None,
+                    "bytes": store.bytes,
+                    "bitmaps": False,
+                }
+            ]
         return [
             {
                 "levels": [store.axes[at].name for at in each.axes],

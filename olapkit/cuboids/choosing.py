@@ -23,6 +23,7 @@ MAX_FULL_CELLS = 300_000_000
 MAX_PARTIAL_CELLS = 12_000_000
 MAX_DISTINCT_VALUES = 20_000_000
 _SMALL_AXIS = 4096
+_MEMBER_BYTES = 8
 _WEIGHT_OF_USE = 3
 
 
@@ -74,9 +75,15 @@ class _Chooser:
         spread = math.log2(self.lattice.rows / count + 1)
         bits = min(math.log2(space + 1), 8 + 2 * math.log2(space / count + 1))
         bits += sum(size.bits + size.grows * spread * 0.75 for size in self.sizes)
-        return count * (bits + shape.distinct * sum(self.values) * cells.ROOM) / 8
+        bits += shape.distinct * sum(self.values) * cells.ROOM
+        members = (self.lattice.members[level] for level in shape.levels)
+        return count * bits / 8 + sum(
+            each * _MEMBER_BYTES for each in members if each > _SMALL_AXIS
+        )
 
     def partial(self, budget: int) -> tuple[Selector, list[Choice]]:
+        # The numbered values of distinct counts are stored too, and must not crowd out the cells.
+        self.counts_distinct &= sum(self.values) * _MEMBER_BYTES <= budget / 4
         workload = default_workload(self.lattice, self.counts_distinct)
         number = {level.name: at for at, level in enumerate(self.levels)}
         used = [use for use in self.job.usage if all(each.name in number for each in use.levels)]
@@ -118,8 +125,10 @@ class _Chooser:
                 f"about {total:,.0f} cells in {describe_bytes(size)}, with room for {limits}"
             )
         # Bitmaps are large, so the smallest cuboids get them, up to the fact's own size.
+        if not self.counts_distinct:
+            return chosen
         room = min(room - int(size), max(self.job.fact_bytes(), 2**24))
-        for at, choice in enumerate(chosen if self.counts_distinct else ()):
+        for at, choice in enumerate(chosen):
             shape = Shape(choice.shape.levels, True)
             if (room := room - int(self._bytes(shape, choice.cells))) >= 0:
                 chosen[at] = Choice(shape, choice.cells, self._bytes(shape, choice.cells))

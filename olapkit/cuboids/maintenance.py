@@ -33,6 +33,13 @@ def materialize(job: Job, settings: Materialization) -> Store:
     if settings.strategy not in STRATEGIES:
         cause = f"There is no strategy '{settings.strategy}'."
         raise OlapError("bad-value", cause, suggest(settings.strategy, STRATEGIES, "strategies"))
+    for name, given, takers in (
+        ("budget", settings.budget, ("partial", "full")),
+        ("min_support", settings.min_support, ("iceberg",)),
+    ):
+        if given is not None and settings.strategy not in takers:
+            cause = f"The strategy '{settings.strategy}' takes no {name}."
+            raise OlapError("bad-value", cause, f"leave it out, or use {' or '.join(takers)}.")
     drop_store(job.connection, job.cube.name)
     if settings.strategy == "none":
         return Store(job.cube.name, settings)

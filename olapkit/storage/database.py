@@ -16,7 +16,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakSet
 
 import duckdb
 
@@ -97,6 +97,7 @@ class Database:
         self.place = Place(str(path))
         self._file = str(self.path)
         self._snapshot: Snapshot | None = None
+        self._opened: WeakSet[Snapshot] = WeakSet()
         self._opening = threading.Lock()
 
     def snapshot(self) -> Snapshot:
@@ -107,12 +108,13 @@ class Database:
         with self._opening:
             while self._snapshot is None or self._snapshot.version != self._version():
                 self._snapshot = self._open()
+                self._opened.add(self._snapshot)
             return self._snapshot
 
     def close(self) -> None:
         """Let go of the file, which ends any stream that still reads from it."""
-        snapshot, self._snapshot = self._snapshot, None
-        if snapshot:
+        self._snapshot = None
+        for snapshot in list(self._opened):
             snapshot.close()
 
     def _version(self) -> Version:

@@ -4,6 +4,7 @@ import random
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from itertools import combinations
+from pathlib import Path
 
 import duckdb
 import numpy as np
@@ -235,3 +236,24 @@ def test_facts_held_as_arrays_have_one_order_however_they_arrive(warehouse, monk
     backwards = np.arange(len(ids))[::-1]
     monkeypatch.setattr(holding, "_read", lambda *_: (ids[backwards], codes.take(backwards)))
     assert holding.read_order(None, design, counted).places.tolist() == first.places.tolist()
+
+
+def test_the_values_of_a_distinct_count_do_not_crowd_out_the_cuboids(tmp_path):
+    schema = Path(__file__).parents[2] / "schemas" / "galaxy.yaml"
+    with olapkit.build(schema, tmp_path / "w.duckdb") as warehouse:
+        warehouse.materialize("sales")
+        assert "cuboid" in source(warehouse.cube("sales").measures("revenue").by("store.state"))
+
+
+def test_closing_lets_go_of_every_state(fresh, tmp_path):
+    for _ in range(2):
+        fresh.materialize("sales", "full", by=["channel"])
+        assert rows(fresh.cube("sales").measures("lines")) == [[303]]
+    fresh.close()
+    with duckdb.connect(tmp_path / "w.duckdb") as client:
+        assert client.sql("SELECT count(*) FROM sales").fetchall() == [(303,)]
+
+
+def test_a_setting_that_the_strategy_lacks_is_refused(fresh):
+    with refused("bad-value", "iceberg"):
+        fresh.materialize("sales", min_support=5)

@@ -1,4 +1,3 @@
-import gc
 import random
 
 import duckdb
@@ -83,7 +82,6 @@ def test_it_says_why_it_does_not_answer(indexed):
 def test_verify_finds_an_id_in_the_wrong_list(indexed):
     indexed.warehouse.close()
     indexed.cube.warehouse.close()
-    gc.collect()
     with duckdb.connect(indexed.path) as connection:
         [(table,)] = connection.sql(
             "select schema_name || '.' || table_name from duckdb_tables() "

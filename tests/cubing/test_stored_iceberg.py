@@ -1,5 +1,3 @@
-import gc
-
 import duckdb
 import pytest
 
@@ -84,7 +82,6 @@ def test_a_named_distinct_count_is_stored(own_shop):
 
 def test_verify_finds_a_missing_cell(stored):
     stored.warehouse.close()
-    gc.collect()
     with duckdb.connect(stored.path) as connection:
         [(table,)] = connection.sql(
             "select schema_name || '.' || table_name from duckdb_tables() "
