@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from olapkit.cli import tell, options
+from olapkit.cli import options, tell
 from olapkit.cli.stopping import stoppable
 from olapkit.errors import OlapError, Place
 

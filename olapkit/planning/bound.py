@@ -153,8 +153,9 @@ class Cut:
         )
 
     def __eq__(self, other: object) -> bool:
-        same_kind = isinstance(other, Cut)
-        return same_kind and (self.columns, self.members) == (other.columns, other.members)  # type: ignore[attr-defined]
+        if not isinstance(other, Cut):
+            return False
+        return (self.columns, self.members) == (other.columns, other.members)
 
     def __hash__(self) -> int:
         return hash((self.columns, self.members))
