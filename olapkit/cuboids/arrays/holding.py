@@ -14,7 +14,7 @@ from sqlglot import exp
 
 from olapkit.cuboids import coding
 from olapkit.cuboids.arrays import molap
-from olapkit.cuboids.arrays.molap import Cells, Column
+from olapkit.cuboids.arrays.molap import ZERO, Cells, Column
 from olapkit.cuboids.design import Design
 from olapkit.cuboids.labels import Array, NeedsSql, as_indices
 from olapkit.cuboids.reduced import LARGEST, Vector, magnitude
@@ -34,8 +34,7 @@ _DENSE = 0.5
 """A cuboid with facts in this share of its places is held dense."""
 
 
-_ZERO = np.int64(0)
-TALLY = Column(slicing.tally, np.zeros(0, np.int32), _ZERO)
+TALLY = Column(slicing.tally, np.zeros(0, np.int32), ZERO)
 
 
 def read_cuboids(connection: Connection, store: Store, numbers: Sequence[int]) -> dict[int, Cells]:
@@ -66,9 +65,7 @@ def _cuboid(store: Store, cuboid: Cuboid, table: pa.Table) -> Cells:
     for key, name in store.columns.items():
         kind = key.partition("(")[0]
         if kind == "distinct" and cuboid.has_bitmaps:
-            columns[key] = Column(
-                molap.unite, _bitmaps(table[name], store.bitmaps[key].bits), _ZERO
-            )
+            columns[key] = Column(molap.unite, _bitmaps(table[name], store.bitmaps[key].bits), ZERO)
         elif kind in _KERNELS:
             with suppress(NeedsSql):
                 columns[key] = _column(kind, Vector.from_arrow(table[name].combine_chunks()))
@@ -91,7 +88,7 @@ def _column(kind: str, vector: Vector) -> Column:
     if not reach < (1e140 if is_float else LARGEST):
         raise NeedsSql
     sign = {"min": 1, "max": -1}.get(kind, 0)
-    start = np.float64(sign * 1e300) if is_float else np.int64(sign * 2**62)
+    start = np.float64(sign * 1e300) if is_float else np.int64(sign * 2**62) if sign else ZERO
     if sign and valid is not None:
         data = np.where(valid, data, start)
     elif not is_float:
@@ -100,7 +97,7 @@ def _column(kind: str, vector: Vector) -> Column:
 
 
 def _counting(valid: Array | None) -> Column | None:
-    return None if valid is None else Column(slicing.add, valid.astype(np.uint8), _ZERO)
+    return None if valid is None else Column(slicing.add, valid.astype(np.uint8), ZERO)
 
 
 def _bitmaps(values: pa.ChunkedArray, bits: int) -> Array:

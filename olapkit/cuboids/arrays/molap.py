@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
@@ -18,6 +19,7 @@ from olapkit.kernels import slicing
 from olapkit.planning.plan import Scan
 
 MAX_GROUPS = 2**24
+ZERO = np.int64(0)
 _CHUNK = 65_536
 _COMBINE: dict[Any, np.ufunc] = {slicing.least: np.minimum, slicing.greatest: np.maximum}
 
@@ -35,16 +37,14 @@ class Column(NamedTuple):
     scale: int = 0
 
     def totals(self, size: int) -> Array:
-        return np.full(size, self.start) if self.start else np.zeros(size, type(self.start))
+        return np.zeros(size, self.start.dtype) if self.start is ZERO else np.full(size, self.start)
 
     def merged(self, cells: Array, groups: Array, count: int, size: int) -> Array:
         totals = self.totals(size)
         self.kernel(cells, groups, count, self.values, totals)
         return totals
 
-    def vector(self, totals: Array, counts: Array | None) -> Vector:
-        if counts is None:
-            return Vector(totals, None, self.scale)
+    def vector(self, totals: Array, counts: Array) -> Vector:
         return Vector(np.where(counts > 0, totals, 0), counts > 0, self.scale)
 
 
@@ -61,6 +61,16 @@ class Cells(NamedTuple):
     columns: Mapping[str, Column]
     facts: Column
     has_gaps: bool = False
+
+
+class _Scratch(threading.local):
+    """A thread's lists of cells. New ones would cost a small query more than its work."""
+
+    def __init__(self) -> None:
+        self.listed, self.groups = np.empty((2, 1024), np.uint32)
+
+
+_scratch = _Scratch()
 
 
 @lru_cache(256)
@@ -83,7 +93,8 @@ class Slice:
         # Filters go first, so that later axes have fewer cells to look at.
         filtered: dict[int, Array] = {}
         for axis, numbers, kept in filters:
-            before = filtered.get(axis, grouped.pop(axis, _one_group(len(numbers))))
+            before = filtered[axis] if axis in filtered else grouped.pop(axis, None)
+            before = _one_group(len(numbers)) if before is None else before
             filtered[axis] = np.empty(len(numbers), np.int32)
             slicing.filter_members(before, numbers, kept, filtered[axis])
         self.groupings, self.size, self.shares = groupings, size, filtered | grouped
@@ -97,8 +108,12 @@ class Slice:
         )
 
     def select(self, cells: Cells, first: int, count: int) -> tuple[Array, Array, int]:
-        """Of `count` cells from `first` on, list those that are kept, with their groups."""
-        listed, groups = np.empty(count, np.uint32), np.empty(count, np.uint32)
+        """Of `count` cells from `first` on, list those that are kept, with their groups.
+
+        The lists last until this thread selects again."""
+        if count > len(_scratch.listed):
+            _scratch.listed, _scratch.groups = np.empty((2, count), np.uint32)
+        listed, groups = _scratch.listed, _scratch.groups
         if cells.dense is None:
             slicing.begin(listed, groups, first, count)
             for axis, shares in self.shares.items():
@@ -106,7 +121,8 @@ class Slice:
             return listed, groups, count
         listed[0], groups[0], count = 0, 0, 1
         for axis, size in cells.dense.items():
-            count = slicing.expand(listed, groups, count, self.shares.get(axis, _one_group(size)))
+            shares = self.shares[axis] if axis in self.shares else _one_group(size)
+            count = slicing.expand(listed, groups, count, shares)
         if cells.has_gaps:
             count = slicing.drop_empty(listed, groups, count, cells.facts.values)
         return listed, groups, count
@@ -135,7 +151,7 @@ def reduce(cells: Cells, cut: Slice, parts: Sequence[str]) -> Reduced:
     listed, groups, count = cut.select(cells, 0, cells.length)
     found, size = groups, 1
     if cut.groupings:
-        found = np.empty(count, np.uint32)
+        found = np.empty(min(count, cut.size), np.uint32)
         size = slicing.renumber(groups, count, np.zeros((2, cut.size // 64 + 1), np.int64), found)
     values = []
     for key in parts:
@@ -145,8 +161,10 @@ def reduce(cells: Cells, cut: Slice, parts: Sequence[str]) -> Reduced:
         # Only a query without levels can have a row without facts.
         valid = column.valid or (None if count else cells.facts)
         totals = column.merged(listed, groups, count, size)
-        counts = None if valid is None else valid.merged(listed, groups, count, size)
-        values.append(column.vector(totals, counts))
+        if valid is None:
+            values.append(Vector(totals, None, column.scale))
+        else:
+            values.append(column.vector(totals, valid.merged(listed, groups, count, size)))
     return Reduced(cut.keys(found, size), values, size, True)
 
 
