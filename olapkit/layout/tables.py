@@ -79,7 +79,8 @@ class StoredTable:
 
     `edges` has the lower edges, as SQL numbers, of each level whose bands come from the data.
     `joined_keys` has the join keys that are not stored again, as `join.column`.
-    `whole_roles` has the roles in which every row of a fact has exactly one member.
+    `whole_roles` has the roles in which every row of a fact has exactly one member. It is
+    worked out after each load, and is no part of the layout that loads compare.
     """
 
     name: str
@@ -87,7 +88,7 @@ class StoredTable:
     columns: tuple[StoredColumn, ...]
     edges: Mapping[str, list[str]] = field(default_factory=dict)
     joined_keys: tuple[str, ...] = ()
-    whole_roles: tuple[str, ...] = ()
+    whole_roles: tuple[str, ...] = field(default=(), compare=False)
 
     def find(self, text: str, qualifier: str | None = None) -> StoredColumn | None:
         """The column `text`, of the join or the table that `qualifier` names if it is given."""

@@ -1,5 +1,6 @@
 """Navigation, names, order and exactness, on data small enough to check by eye."""
 
+from datetime import date
 from decimal import Decimal
 
 import pyarrow as pa
@@ -274,3 +275,13 @@ def test_a_saved_level_survives_its_key_widening_to_text(make):
     warehouse.save_level("kind", "t.who", pa.table({"who": [1, 2], "kind": ["a", "b"]}))
     warehouse.load("t", pa.table({"who": ["X3", "2"], "n": [1, 1]}))
     assert rows(warehouse.cube().by("kind")) == [["a", 1], ["b", 2], [None, 1]]
+
+
+def test_new_facts_are_added_to_cuboids_not_computed_with_the_old(sales):
+    warehouse = sales.warehouse
+    warehouse.materialize(strategy="full", by=["date.month", "store.city"])
+    day = date(2025, 4, 9)
+    warehouse.load("sales", pa.table({"day": [day], "store": [1], "order_id": [2], "n": [5]}))
+    assert {each.added for each in warehouse.state().router.store("sales").cuboids} == {1}
+    assert rows(sales.by("date.year")) == [[2024, 21], [2025, 24]]
+    assert warehouse.verify()
