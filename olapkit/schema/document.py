@@ -62,7 +62,9 @@ class Node:
         """Check that this is a mapping of just these keys."""
         for key, node in self.entries():
             if key not in keys:
-                cause = f"'{self.name}' has no setting '{key}'."
+                # A slip in YAML can make a key of a URL, or of its end, with the password in it.
+                shown = f"...@{key.rpartition('@')[2]}" if "@" in key else key
+                cause = f"'{self.name}' has no setting '{shown}'."
                 node.reject("unknown-key", cause, suggest(key, keys, "settings"))
         return self
 

@@ -153,3 +153,9 @@ def test_a_warehouse_from_someone_else_cannot_read_files(make, tmp_path):
         )
     with refused("bad-sql", "disabled"):
         olapkit.open(tmp_path / "w.duckdb").cube().measures(x="max(peek())").to_arrow()
+
+
+def test_a_url_that_became_a_key_does_not_show_its_password(make):
+    with refused("unknown-key", "@host/db") as raised:
+        make("facts: {t: {source: {path: t.csv, url:postgresql://me:secret@host/db}}}")
+    assert "secret" not in str(raised.value)
