@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from sqlglot import exp
 
 from olapkit.errors import OlapError
-from olapkit.mining.preparation.columns import codes, floats, is_number, texts
+from olapkit.mining.preparation.columns import codes, floats, is_number, kind_of, texts
 from olapkit.mining.preparation.steps import figure
 
 Floats: TypeAlias = NDArray[np.float64]
@@ -62,15 +62,6 @@ class Feature:
     def mismatch(self, found: pa.DataType) -> OlapError:
         cause = f"The model learned '{self.name}' as a {self.kind}, and here it holds {found}."
         return OlapError("bad-value", cause, "give it the type that it had in training.")
-
-
-def kind_of(found: pa.DataType, name: str) -> Kind:
-    if pa.types.is_nested(found):
-        cause = f"'{name}' holds {found}, which a model cannot read."
-        raise OlapError("bad-value", cause, "name a column of single values.")
-    if pa.types.is_date(found) or pa.types.is_timestamp(found):
-        return "date"
-    return "number" if is_number(found) else "category"
 
 
 def shown(value: float, is_date: bool = False) -> str:

@@ -12,11 +12,11 @@ import pyarrow as pa
 from olapkit.api import Query, Result
 from olapkit.errors import OlapError, Place
 from olapkit.layout.tables import ROW
-from olapkit.mining.classification.features import Feature, Floats, Ints, kind_of, literal
+from olapkit.mining.classification.features import Feature, Floats, Ints, literal
 from olapkit.mining.classification.leaks import default_features, owner_of
 from olapkit.mining.keys import is_id, seldom_repeats
 from olapkit.mining.methods import bad_value
-from olapkit.mining.preparation.columns import codes, floats
+from olapkit.mining.preparation.columns import codes, floats, kind_of
 from olapkit.mining.preparation.rows import choose_columns
 from olapkit.mining.reading import has_cells, no_data, source
 

@@ -29,10 +29,10 @@ from olapkit.mining.clustering.settings import (
     choose_distance,
     refuse_pairs,
 )
-from olapkit.mining.clustering.space import Feature, Scaling, Space, kind_of
+from olapkit.mining.clustering.space import Feature, Scaling, Space
 from olapkit.mining.levels import owners_of
 from olapkit.mining.methods import bad_value, method, within
-from olapkit.mining.preparation.columns import Flags, Floats
+from olapkit.mining.preparation.columns import Flags, Floats, kind_of
 from olapkit.mining.reading import no_data, source, title
 from olapkit.mining.results import Mined
 

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from olapkit.errors import OlapError
 from olapkit.mining.clustering.distances import ANGLES, Distance, Metric, blocks
 from olapkit.mining.methods import bad_value
-from olapkit.mining.preparation.columns import Floats, codes, is_number, tally, texts
+from olapkit.mining.preparation.columns import Floats, codes, kind_of, tally, texts
 
 Scaling: TypeAlias = Literal["z-score", "min-max", "robust", "log", "none"]
 Kind: TypeAlias = Literal["number", "date", "ordinal", "flag", "category"]
@@ -22,15 +22,6 @@ Kind: TypeAlias = Literal["number", "date", "ordinal", "flag", "category"]
 MOST_COORDINATES = 500_000_000
 _LARGEST = 1e150
 _DAY = 86_400_000_000
-
-
-def kind_of(found: pa.DataType, name: str) -> Kind:
-    if pa.types.is_nested(found):
-        cause = f"'{name}' holds {found}, which has no distance."
-        raise OlapError("bad-value", cause, "name a column of single values.")
-    if pa.types.is_date(found) or pa.types.is_timestamp(found):
-        return "date"
-    return "number" if is_number(found) else "category"
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -102,3 +102,13 @@ def _without_nan(column: Any) -> Any:
     if pa.types.is_floating(column.type):
         return pc.if_else(pc.is_finite(column), column, None)
     return column
+
+
+def kind_of(found: pa.DataType, name: str) -> Literal["number", "date", "category"]:
+    """How a model reads a column of this type."""
+    if pa.types.is_nested(found):
+        cause = f"'{name}' holds {found}, which a model cannot read."
+        raise OlapError("bad-value", cause, "name a column of single values.")
+    if pa.types.is_date(found) or pa.types.is_timestamp(found):
+        return "date"
+    return "number" if is_number(found) else "category"
