@@ -1,0 +1,1 @@
+"""Warehouses on a server: PostgreSQL, or Trino with Iceberg tables. Imported only for a URL."""

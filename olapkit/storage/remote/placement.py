@@ -1,0 +1,41 @@
+"""Where the warehouse's tables stand in an engine."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from typing import Any, NamedTuple, Self
+
+TableKey = tuple[str, str]
+"""A logical table's schema (`main`, `_olapkit` or `saved`) and name."""
+
+
+class PlacedColumn(NamedTuple):
+    """A column's name and DuckDB type in olapkit, and its `physical` name, unquoted."""
+
+    name: str
+    type: str
+    physical: str
+
+
+@dataclass(frozen=True, slots=True)
+class Placed:
+    """One logical table in one state of the data.
+
+    `source` is the engine's SQL for what follows FROM, without an alias: a table's full name, or
+    a SELECT in brackets. `order` is the physical column that keeps the order of its rows, if that
+    matters. A `live` table can change while the state stays the same.
+    """
+
+    source: str
+    columns: tuple[PlacedColumn, ...]
+    order: str | None = None
+    live: bool = False
+
+    def to_plain(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_plain(cls, plain: Mapping[str, Any]) -> Self:
+        columns = tuple(PlacedColumn(*each) for each in plain["columns"])
+        return cls(plain["source"], columns, plain["order"], plain["live"])
