@@ -224,7 +224,10 @@ class Description(_Text):
         yield _table([self._level(cube, level) for level in levels])
         store = self._state.router.store(cube.name)
         yield ""
-        yield f"Cuboids of {Materialized(store)}" if store else "No cuboids."
+        if stale := self._state.router.why_stale(cube.name):
+            yield f"The cuboids are not in use: {stale}."
+        else:
+            yield f"Cuboids of {Materialized(store)}" if store else "No cuboids."
 
     def _level(self, cube: Cube, level: BoundLevel) -> dict[str, Any]:
         """A level with the members that have facts."""

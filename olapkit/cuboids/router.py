@@ -8,7 +8,7 @@ from importlib import import_module
 from typing import Any
 
 from olapkit.cuboids.sources import CuboidTable, Facts, Source
-from olapkit.cuboids.store import Store
+from olapkit.cuboids.store import Store, versions_of
 from olapkit.planning.names import Model
 from olapkit.planning.plan import Scan
 
@@ -16,17 +16,37 @@ _MOST_REASONS = 8
 
 
 class Router:
-    """Routes scans over one state of the data, whose stores are never stale."""
+    """Routes scans over one state of the data.
 
-    def __init__(self, model: Model, stores: Mapping[str, Any]) -> None:
-        self.model, self._plain = model, stores
+    Loads keep its stores up to date. Only tables in place can leave one behind, and `versions`
+    has theirs in this state.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        stores: Mapping[str, Any],
+        versions: Mapping[str, str | None] | None = None,
+    ) -> None:
+        self.model, self._plain, self._versions = model, stores, versions or {}
         self._stores: dict[str, Store] = {}
         self._sources: dict[str, list[Source]] = {}
 
     def store(self, fact: str) -> Store | None:
-        if fact in self._plain and fact not in self._stores:
+        """What a fact has stored, unless that is stale."""
+        if fact in self._plain and fact not in self._stores and not self.why_stale(fact):
             self._stores[fact] = Store.from_plain(self._plain[fact])
         return self._stores.get(fact)
+
+    def why_stale(self, fact: str) -> str | None:
+        """Say why a fact's store may no longer agree with it, or None if it does or has none."""
+        plain = self._plain.get(fact)
+        if not self._versions or not plain or not (plain["cuboids"] or plain["extra"]):
+            return None
+        for table, version in versions_of(self.model.cubes[fact], self._versions).items():
+            if version is None or version != plain["versions"].get(table):
+                return f"the table in place behind '{table}' has changed; 'build' renews them"
+        return None
 
     def sources(self, fact: str) -> list[Source]:
         """All of a fact's sources, cheapest first. The facts themselves come last."""
@@ -59,4 +79,6 @@ class Router:
         reasons.sort(key=lambda pair: (pair[0].startswith("lacks"), pair[0].count(",")))
         lines = [f"{source.name}: {reason}" for reason, source in reasons[:_MOST_REASONS]]
         rest = Counter(reason for reason, _ in reasons[_MOST_REASONS:])
+        if stale := self.why_stale(scan.fact):
+            lines.append(f"the cuboids of {scan.fact}: {stale}")
         return lines + [f"{count:,} more: {reason}" for reason, count in rest.items()]

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple, Self
 from sqlglot import exp
 
 from olapkit.layout import tables as layout
+from olapkit.planning.names import Cube
 from olapkit.schema.model import Materialization
 
 
@@ -49,6 +50,7 @@ class Store:
 
     `rows` is the fact's size when they were chosen, and `gain` what was expected of them. `types`
     are those of the fields and parts. `extra` is for strategies that store other things.
+    `versions` are those of the tables in place that it was computed from.
     """
 
     fact: str
@@ -62,6 +64,7 @@ class Store:
     bytes: int = 0
     gain: float = 1.0
     extra: Mapping[str, Any] = field(default_factory=dict)
+    versions: Mapping[str, str | None] = field(default_factory=dict)
 
     @cached_property
     def fields(self) -> dict[str, str]:
@@ -120,6 +123,16 @@ class Store:
             "cuboids": tuple(Cuboid(tuple(axes), *rest) for axes, *rest in plain["cuboids"]),
         }
         return cls(**{**plain, **typed})
+
+
+def versions_of(cube: Cube, sources: Mapping[str, str | None]) -> dict[str, str | None]:
+    """Of the versions of all tables in place, those that a cube's cuboids depend on.
+
+    A generated calendar is left out: it may grow with other facts, but its days stay as they are.
+    """
+    dimensions = map(cube.dimension, cube.fact.roles)
+    own = [cube.name, *(d.name for d in dimensions if not (d.calendar and d.is_generated))]
+    return {table: sources[table] for table in own if table in sources}
 
 
 def table_prefix(fact: str) -> str:
