@@ -1,0 +1,3 @@
+"""Rules that span the warehouse's tables."""
+
+METHODS: dict[str, str] = {"foil": "foil"}
