@@ -68,6 +68,7 @@ def _projected(lat: Floats, lon: Floats) -> tuple[Floats, Floats, dict[str, Any]
     """A map whose edge is in the widest gap between the places, or else a view of their pole."""
     if not len(lat):
         return lon, lat, {}
+    across: dict[str, Any]
     ordered = np.sort(lon := wrapped(lon))
     spaces = np.diff(ordered, prepend=ordered[-1] - 360)
     if spaces.max() < 180 and max(lat.min(), -lat.max()) >= _POLAR:

@@ -140,7 +140,7 @@ def spatial_rules(
     km = None if radius is None else kilometres(radius)
     places, others = read_both(q, (lat, lon, shape), (layer, layer_file, layer_at), item, [kind])
     usual = {"near": km, "within": others.drawn is not None, "intersects": places.drawn is not None}
-    chosen = list(relations) or [name for name, applies in usual.items() if applies]
+    chosen: Sequence[str] = relations or [name for name, applies in usual.items() if applies]
     needs_radius = not chosen or bool({"near", "direction"} & set(chosen))
     if needs_radius and km is None:
         raise bad_value("radius", radius, "say how far is near, such as 5km.")

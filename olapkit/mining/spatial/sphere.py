@@ -55,7 +55,7 @@ def vectors(lat: Floats, lon: Floats) -> Floats:
     """One place has one vector, however its longitude is written."""
     up, around = np.radians(lat), np.radians(wrapped(lon))
     ring = np.where(np.abs(lat) == 90, 0, np.cos(up))
-    return np.column_stack([ring * np.cos(around), ring * np.sin(around), np.sin(up)]) + 0.0
+    return np.column_stack([ring * np.cos(around), ring * np.sin(around), np.sin(up)])
 
 
 def gaps(a: Floats, b: Floats) -> Floats:

@@ -1,0 +1,98 @@
+"""The features of images and sounds, as a table for other methods."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import pyarrow as pa
+
+from olapkit.api import Query
+from olapkit.mining.clustering.rows import Rows
+from olapkit.mining.media.collection import Collection, FromFiles, unreadable_table
+from olapkit.mining.media.files import Medium
+from olapkit.mining.media.images import IMAGES, Family, columns_of
+from olapkit.mining.media.sounds import BANDS, SOUNDS
+from olapkit.mining.methods import method
+
+_SHOWN = 4
+
+
+@method
+def image_features(
+    q: Query,
+    *,
+    path: str,
+    folder: Path,
+    features: Sequence[Family] = (),
+    keep: Sequence[str] = (),
+    unreadable: bool = False,
+) -> FromFiles:
+    """Describe images by colour, texture, shape and wavelets, for `classify` or `cluster`.
+
+    Each row has its path, the kept columns and the features. A row whose file cannot be read is
+    left out, and the file is named. Features are kept in an index until their file changes.
+
+    Args:
+        path: The column or expression with the files' paths.
+        folder: The folder from which the paths start. No file outside it is read.
+        features: Any of colour, texture, shape and wavelet. By default all.
+        keep: More columns to show, such as a class to learn.
+        unreadable: List the files that cannot be read, with the reasons, in place of the features.
+
+    Examples:
+        olapkit mine image-features photos.csv --path file --folder photos --keep label \\
+            -o features.parquet
+    """
+    chosen = columns_of(features)
+    result = _features(q, path, folder, keep, IMAGES, chosen, unreadable)
+    result.unshown = () if unreadable else tuple(IMAGES.columns[at] for at in chosen[_SHOWN:])
+    return result
+
+
+@method
+def audio_features(
+    q: Query, *, path: str, folder: Path, keep: Sequence[str] = (), unreadable: bool = False
+) -> FromFiles:
+    """Describe sounds by their spectrum, for `classify` or `cluster`.
+
+    The features are 32 bands of the mel scale, `centroid_hz`, `spread_hz`, `rolloff_hz`,
+    `flatness`, `loudness`, `unevenness` and `seconds`. Files are read as for `image_features`.
+
+    Args:
+        path: The column or expression with the files' paths.
+        folder: The folder from which the paths start. No file outside it is read.
+        keep: More columns to show, such as a class to learn.
+        unreadable: List the files that cannot be read, with the reasons, in place of the features.
+
+    Examples:
+        olapkit mine audio-features calls.csv --path file --folder calls -o features.parquet
+    """
+    result = _features(q, path, folder, keep, SOUNDS, range(len(SOUNDS.columns)), unreadable)
+    result.unshown = () if unreadable else tuple(SOUNDS.columns[:BANDS])
+    return result
+
+
+def _features(
+    q: Query,
+    path: str,
+    folder: Path,
+    keep: Sequence[str],
+    medium: Medium,
+    chosen: Sequence[int],
+    unreadable: bool,
+) -> FromFiles:
+    """The query's other columns stay out, or a method would take them for features too."""
+    rows = Rows.read(q, [path, *keep])
+    files = Collection.read(rows.column(path), path, folder, medium)
+    if unreadable:
+        result = FromFiles(q, unreadable_table(files), "", files, {})
+        result.summary = "".join(files.notes[:1]) if files.problems else "Every file can be read."
+        return result
+    files.refuse_none(folder)
+    own = rows.table.select(list(dict.fromkeys(rows.names[text] for text in (path, *keep))))
+    added = {medium.columns[at]: files.features[:, at] for at in chosen}
+    names = [f"{name} (input)" if name.lower() in added else name for name in own.column_names]
+    table = pa.table([*own.take(files.rows).columns, *added.values()], [*names, *added])
+    lead = f"{len(added)} features of {files.summary}. A screen shows some, and a file has all."
+    return FromFiles(q, table, lead, files, dict.fromkeys(added, ",.3f"))

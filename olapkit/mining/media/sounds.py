@@ -1,0 +1,100 @@
+"""A sound's mean spectrum, in bands that are the same at every sample rate, and its summary."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from olapkit.errors import require
+from olapkit.mining.media.files import Medium, Unreadable
+from olapkit.mining.preparation.columns import Floats
+
+BANDS, TOP, WINDOW = 32, 16_000, 0.04
+"""Bands on the mel scale up to so many hertz, from windows of so many seconds."""
+MOST_SAMPLES = 700_000_000
+_RATES, _MOST_CHANNELS, _BLOCK = range(1_000, 768_001), 64, 1 << 20
+
+COLUMNS = [
+    *(f"band_{at:02}" for at in range(BANDS)),
+    *("centroid_hz", "spread_hz", "rolloff_hz", "flatness", "loudness", "unevenness", "seconds"),
+]
+
+
+def describe(file: BinaryIO) -> Floats:
+    """The bands hold the roots of their shares of the power, so volume has no effect on them."""
+    soundfile = require("soundfile", "mining")
+    try:
+        with soundfile.SoundFile(file) as sound:
+            if sound.samplerate not in _RATES or sound.channels > _MOST_CHANNELS:
+                raise Unreadable(f"{sound.channels} channels at {sound.samplerate:,} Hz")
+            if sound.frames * sound.channels > MOST_SAMPLES:
+                raise Unreadable(f"more than {MOST_SAMPLES:,} samples")
+            size = 2 * round(sound.samplerate * WINDOW / 2)
+            power, levels = _welch(sound, size)
+            hertz = np.fft.rfftfreq(size, 1 / sound.samplerate)
+            seconds = sound.frames / sound.samplerate
+    except (soundfile.SoundFileError, TypeError) as error:  # the latter for a .raw file
+        raise Unreadable(f"not a sound that can be read: {_words(error)}") from None
+    shares = power / (power.sum() or 1)
+    centroid = shares @ hertz
+    summary = [
+        centroid,
+        np.sqrt(shares @ (hertz - centroid) ** 2),
+        hertz[np.argmax(np.cumsum(shares) >= 0.85)],
+        np.exp(np.log(shares + 1e-20).mean()) * len(shares),
+        np.sqrt(power.sum()),
+        levels.std() / (levels.mean() or 1),
+        seconds,
+    ]
+    return np.append(np.sqrt(_bands(shares, hertz)), summary)
+
+
+def likeness(features: Floats) -> Floats:
+    """The bands, and their running total, by which a far pitch is farther than a near one."""
+    bands = features[:, :BANDS]
+    return np.hstack([bands, 2 * np.cumsum(bands**2, axis=1) / np.sqrt(BANDS)])
+
+
+def _welch(sound: Any, size: int) -> tuple[Floats, Floats]:
+    """The mean power by frequency of half-overlapping Hann windows, and each window's level."""
+    window = np.hanning(size + 1)[:-1]
+    total, levels = np.zeros(size // 2 + 1), []
+    for frames in _frames(sound, size):
+        spectra = np.fft.rfft((frames - frames.mean(axis=-1, keepdims=True)) * window)
+        power = (spectra.real**2 + spectra.imag**2).mean(axis=1) / (size * window @ window)
+        power[:, 1:-1] *= 2
+        total += power.sum(axis=0)
+        levels.append(np.sqrt(power.sum(axis=1)))
+    if not levels:
+        raise Unreadable("no samples")
+    return total / sum(map(len, levels)), np.concatenate(levels)
+
+
+def _frames(sound: Any, size: int) -> Iterator[Floats]:
+    """Windows by channel, a block at a time. A sound shorter than one is padded with silence."""
+    rest, hop, is_short = np.zeros((0, sound.channels)), size // 2, True
+    while len(block := sound.read(_BLOCK // sound.channels, always_2d=True)):
+        if not (np.abs(block) < 1e12).all():
+            raise Unreadable("samples that are not finite")
+        if len(rest := np.vstack([rest, block])) >= size:
+            frames = np.lib.stride_tricks.sliding_window_view(rest, size, axis=0)[::hop]
+            rest, is_short = rest[len(frames) * hop :], False
+            yield frames
+    if is_short and len(rest):
+        spare = size - len(rest)
+        yield np.pad(rest, [(spare // 2, spare - spare // 2), (0, 0)]).T[None]
+
+
+def _bands(shares: Floats, hertz: Floats) -> Floats:
+    """Each frequency's share is split between the two nearest bands."""
+    places = np.minimum(np.log1p(hertz / 700) / np.log1p(TOP / 700), 1) * (BANDS - 1)
+    return np.asarray(np.maximum(1 - np.abs(places - np.arange(BANDS)[:, None]), 0) @ shares)
+
+
+def _words(error: Any) -> str:
+    return str(getattr(error, "error_string", error)).rstrip(".").lower()
+
+
+SOUNDS = Medium("sound", 1, COLUMNS, describe)
