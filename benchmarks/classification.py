@@ -2,7 +2,6 @@
 
 python -m benchmarks.classification accuracy [NAME...]     needs OLAPKIT_REFERENCE_DATA
 python -m benchmarks.classification counts DB [NAME...]    DB is TPC-H, built as for navigation
-python -m benchmarks.classification overhead DB [NAME...]
 """
 
 import os
@@ -11,7 +10,6 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import cross_val_predict
 from sklearn.naive_bayes import CategoricalNB, GaussianNB
@@ -95,12 +93,13 @@ def accuracy(*names: str) -> None:
             )
 
 
-def exported(q: olapkit.Query) -> tuple[pd.DataFrame, np.ndarray]:
+def exported(q: olapkit.Query, target: str = TARGET) -> tuple[pd.DataFrame, np.ndarray]:
     """Numbers leave as doubles, which spares pandas the slow decimals."""
     columns = {f"c{at}": name for at, name in enumerate(CATEGORIES)}
     columns |= {f"n{at}": f"CAST({name} AS DOUBLE)" for at, name in enumerate(NUMBERS)}
-    frame = q.drill_through(y=TARGET, **columns).unordered().to_pandas()
-    return frame, pd.factorize(frame.pop("y"), sort=True)[0]
+    frame = q.drill_through(y=target, **columns).unordered().to_pandas()
+    y = frame.pop("y")
+    return frame, y.to_numpy() if y.dtype == float else pd.factorize(y, sort=True)[0]
 
 
 def ours(q: olapkit.Query, algorithm: str, **settings) -> mining.Classifier:
@@ -134,27 +133,5 @@ def counts(db: str, *names: str) -> None:
         print(summary(name, [their_time], [our_time]), f"; accuracy {hits:.4f}, {their_hits:.4f}")
 
 
-def overhead(db: str, *names: str) -> None:
-    """From the warehouse to a model, against the library alone on a matrix that is ready."""
-    facts = olapkit.open(db, log_usage=False).cube()
-    models = {
-        "random-forest": (30_000, RandomForestClassifier(n_jobs=-1, random_state=0), {}),
-        "boosting": (300_000, HistGradientBoostingClassifier(early_stopping=False), {"trees": 100}),
-        "logistic": (1_000_000, LogisticRegression(max_iter=1000), {}),
-    }
-    for name in names or models:
-        size, model, settings = models[name]
-        ours(facts.where("l_orderkey < 999"), name)
-        times = []
-        for at in range(2):
-            q = facts.where(f"l_orderkey between {at * size} and {(at + 1) * size}")
-            frame, y = exported(q)
-            numbers = frame.select_dtypes("number")
-            frame[list(numbers)] = (numbers - numbers.mean()) / numbers.std()
-            x = pd.get_dummies(frame).to_numpy(float)
-            times.append((timed(model.fit, x, y)[0], timed(ours, q, name, **settings)[0]))
-        print(summary(f"{name}, {len(y):,} rows", *zip(*times, strict=True)), flush=True)
-
-
 if __name__ == "__main__":
-    {"accuracy": accuracy, "counts": counts, "overhead": overhead}[sys.argv[1]](*sys.argv[2:])
+    {"accuracy": accuracy, "counts": counts}[sys.argv[1]](*sys.argv[2:])

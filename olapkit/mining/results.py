@@ -62,7 +62,8 @@ class Mined(Result):
         reader = self.to_reader()
         if not path and format in (None, "table"):
             sys.stdout.write(self._heading())
-            reader = self.table.drop_columns(self.unshown).to_reader(max_chunksize=8192)
+            if self.unshown:
+                reader = self.table.drop_columns(self.unshown).to_reader(max_chunksize=8192)
         output.write(reader, self.shape, format, Path(path) if path else None)
 
     def _heading(self) -> str:

@@ -21,6 +21,8 @@ from olapkit.output import FORMATS
 from olapkit.schema.document import Node, read_yaml
 
 _SETTINGS = ("knowledge", "hierarchies", "thresholds")
+_CONFINED = ("folder", "like", "layer_file")
+"""Someone else's task must not search the whole disk through these parameters."""
 _DATA = (
     *("warehouse", "cube", "measures", "by", "slice", "dice"),
     *("where", "having", "order", "limit", "top", "as_of"),
@@ -90,6 +92,10 @@ def _call(root: Node, folder: Path) -> _Call:
                 value = _substituted(node.plain(), defined)
                 is_path = Path in parameter.kinds and isinstance(value, str)
                 arguments[parameter.name] = folder / value if is_path else value
+                is_confined = is_path and parameter.name in _CONFINED
+                if is_confined and not (folder / value).resolve().is_relative_to(folder.resolve()):
+                    cause = f"'{value}' lies outside the task's folder."
+                    node.reject("outside-folder", cause, "put the task file above what it reads.")
                 nodes[parameter.name] = node
     return _Call(name, arguments, nodes)
 

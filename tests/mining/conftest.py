@@ -39,3 +39,18 @@ def textbook(reference_data):
     """The worked examples, by id."""
     cases = json.loads((reference_data.parent / "cases" / "textbook.json").read_text())
     return {case["id"]: case for case in (cases["cases"] if isinstance(cases, dict) else cases)}
+
+
+@pytest.fixture
+def statements(monkeypatch):
+    """Each SELECT that a method reads whole, with the number of rows that came back."""
+    from olapkit.api.select import Selected
+
+    seen, read = [], Selected.to_arrow
+
+    def recording(self):
+        seen.append((self, len(table := read(self))))
+        return table
+
+    monkeypatch.setattr(Selected, "to_arrow", recording)
+    return seen

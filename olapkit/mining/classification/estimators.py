@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cache
@@ -13,6 +14,7 @@ import pyarrow as pa
 
 from olapkit.errors import OlapError, Place, require
 from olapkit.mining.classification.features import Floats
+from olapkit.mining.classification.least_squares import least_squares
 from olapkit.mining.classification.settings import Settings
 from olapkit.mining.preparation import Encode, Impute, Scale, Step
 
@@ -20,6 +22,8 @@ MOST_FOR_KERNELS = 20_000
 MOST_FOR_NEIGHBOURS = 100_000
 
 _FEW_VALUES = 500_000
+_FEW_FOR_PLATT, _PLATT_ROWS = 15, 1000
+_BLOCK = 4096
 _TREE = "sklearn.tree._tree.Tree"
 _BOOSTED_TREE = "sklearn.ensemble._hist_gradient_boosting.predictor.TreePredictor"
 _TRUSTED = [
@@ -28,6 +32,7 @@ _TRUSTED = [
     "sklearn.calibration._CalibratedClassifier",
     "sklearn.calibration._SigmoidCalibration",
     "sklearn.model_selection._split.StratifiedKFold",
+    "sklearn.model_selection._split.StratifiedShuffleSplit",
     "sklearn.neural_network._stochastic_optimizers.AdamOptimizer",
 ]
 """What skops may build besides scikit-learn's public estimators and numpy's arrays."""
@@ -79,18 +84,26 @@ class Estimator:
         scaled = not classes and algorithm in ("svm", "mlp")
         shift, scale = (float(y.mean()), float(y.std()) or 1.0) if scaled else (0.0, 1.0)
         fitted = None
-        if len(seen) != 1:
-            fitted = _unfitted(algorithm, settings, bool(classes), len(y), min(sizes[sizes > 0]))
+        if algorithm == "regression":
+            fitted = _linear(_columns(rows, columns, keeps_gaps), y, settings)
+        elif len(seen) != 1:
+            rarest = min(sizes[sizes > 0])
+            fitted = _unfitted(algorithm, settings, bool(classes), len(y), rarest)
             goal = y.astype(int) if classes else (y - shift) / scale
             with warnings.catch_warnings(), _threads(len(rows) * len(columns)):
                 # Held-out scores say how good the fit is, also if it stopped at its last epoch.
                 warnings.simplefilter("ignore", _sklearn("exceptions").ConvergenceWarning)
-                fitted.fit(_numbers(rows, columns, keeps_gaps), goal)
+                by_column = algorithm in ("random-forest", "boosting")
+                numbers = _matrix(_columns(rows, columns, keeps_gaps), by_column=by_column)
+                if algorithm == "svm" and classes and rarest >= _FEW_FOR_PLATT:
+                    fitted = _calibrated(fitted, numbers, goal, rarest, settings.seed)
+                else:
+                    fitted.fit(numbers, goal)
         return cls(columns, fitted, classes, seen, keeps_gaps, shift, scale)
 
     def predict(self, rows: pa.Table) -> Floats:
         with _threads(len(rows) * len(self.columns)):
-            return self._predict(_numbers(rows, self.columns, self.keeps_gaps))
+            return self._predict(_matrix(_columns(rows, self.columns, self.keeps_gaps)))
 
     def _predict(self, numbers: Floats) -> Floats:
         if not self.classes:
@@ -116,14 +129,49 @@ class Estimator:
         return cls(**plain | {"fitted": fitted})
 
 
-def _numbers(rows: pa.Table, columns: list[str], keeps_gaps: bool) -> Floats:
-    if not columns:
-        return np.zeros((len(rows), 1))
-    found = np.empty((len(rows), len(columns)), order="F")
-    for column, name in zip(found.T, columns, strict=True):
-        column[:] = rows[name].to_numpy()
-    has_gaps = any(rows[name].null_count for name in columns)
-    return np.nan_to_num(found, copy=False) if has_gaps and not keeps_gaps else found
+def _columns(rows: pa.Table, names: list[str], keeps_gaps: bool) -> list[Floats]:
+    found = [rows[name] for name in names]
+    filled = (each.fill_null(0) if each.null_count and not keeps_gaps else each for each in found)
+    return [each.to_numpy() for each in filled] or [np.zeros(len(rows))]
+
+
+def _matrix(columns: list[Floats], *, by_column: bool = False) -> Floats:
+    """Laid out as the estimator reads it. Rows are turned in runs that fit the cache."""
+    if by_column:
+        return np.array(columns, float).T
+    found = np.empty((len(columns[0]), len(columns)))
+    for start in range(0, len(found), _BLOCK):
+        found[start : start + _BLOCK] = np.array([c[start : start + _BLOCK] for c in columns]).T
+    return found
+
+
+def _linear(columns: list[Floats], y: Floats, settings: Settings) -> Any:
+    model = _sklearn("linear_model").LinearRegression()
+    with _threads(len(y) * len(columns)):
+        found = least_squares(columns, y, 1 / settings.cost if settings.cost else 0)
+    model.coef_, model.intercept_, model.n_features_in_ = *found, len(columns)
+    return model
+
+
+def _calibrated(machine: Any, x: Floats, y: Any, rarest: int, seed: int) -> Any:
+    """Fit to all rows, with Platt's sigmoid from rows that another machine did not learn from.
+
+    Where a sample has enough of each class, one machine on half of the rows does, on a second core.
+    """
+    splits, calibrated = _sklearn("model_selection"), _sklearn("calibration").CalibratedClassifierCV
+    is_plenty = len(y) > 2 * max(_PLATT_ROWS, x.shape[1])
+    if not is_plenty or rarest * _PLATT_ROWS < _FEW_FOR_PLATT * len(y):
+        folds = splits.StratifiedKFold(3, shuffle=True, random_state=seed)
+        return calibrated(machine, cv=folds, ensemble=False).fit(x, y)
+    half = splits.StratifiedShuffleSplit(
+        1, train_size=0.5, test_size=_PLATT_ROWS, random_state=seed
+    )
+    model = calibrated(_sklearn("base").clone(machine), cv=half)
+    with ThreadPoolExecutor(1) as pool:
+        beside = pool.submit(model.fit, x, y)
+        machine.fit(x, y)
+    beside.result().calibrated_classifiers_[0].estimator = machine
+    return model
 
 
 def _threads(values: int) -> Any:
@@ -146,9 +194,6 @@ def _unfitted(algorithm: str, s: Settings, classifies: bool, rows: int, rarest: 
         name = stem + ("Classifier" if classifies else "Regressor")
         return getattr(_sklearn(module), name)(**options)
 
-    if algorithm == "regression":
-        linear = _sklearn("linear_model")
-        return linear.Ridge(1 / s.cost) if s.cost else linear.LinearRegression()
     if algorithm == "logistic":
         return _sklearn("linear_model").LogisticRegression(C=s.cost or 1, max_iter=s.epochs or 1000)
     if algorithm == "knn":
@@ -181,13 +226,8 @@ def _unfitted(algorithm: str, s: Settings, classifies: bool, rows: int, rarest: 
         )
     svm, suffix = _sklearn("svm"), "C" if classifies else "R"
     if s.kernel == "linear":
-        machine = getattr(svm, f"LinearSV{suffix}")(C=s.cost or 1, random_state=s.seed)
-    else:
-        machine = getattr(svm, f"SV{suffix}")(C=s.cost or 1, kernel=s.kernel or "rbf", coef0=1)
-    if not classifies or rarest < 15:  # too few rows to fit Platt's sigmoid on
-        return machine
-    folds = _sklearn("model_selection").StratifiedKFold(3, shuffle=True, random_state=s.seed)
-    return _sklearn("calibration").CalibratedClassifierCV(machine, cv=folds, ensemble=False)
+        return getattr(svm, f"LinearSV{suffix}")(C=s.cost or 1, random_state=s.seed)
+    return getattr(svm, f"SV{suffix}")(C=s.cost or 1, kernel=s.kernel or "rbf", coef0=1)
 
 
 def _check_trees(fitted: Any, width: int) -> None:

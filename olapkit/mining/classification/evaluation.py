@@ -16,6 +16,7 @@ from olapkit.mining.classification.learning import Learner
 from olapkit.mining.classification.problem import Problem
 from olapkit.mining.classification.scoring import ClassScores, Metrics, NumberScores
 from olapkit.mining.classification.validation import Validation
+from olapkit.mining.portable import scrambled
 from olapkit.mining.preparation.columns import codes
 from olapkit.mining.reading import no_data
 
@@ -74,7 +75,7 @@ def in_memory(learner: Learner, validation: Validation) -> tuple[Classifier, Eva
     """The model of all rows, its evaluation, and a sample of the rows."""
     problem, random = learner.problem, np.random.default_rng(validation.seed)
     rows, y, units = problem.read()
-    evaluation = Evaluation(validation, _scores(learner), (validation, zlib.crc32(y.tobytes())))
+    evaluation = Evaluation(validation, _scores(learner), (validation, zlib.crc32(y.data)))
     strata = np.zeros(len(y), np.int64) if problem.labels is None else y.astype(np.int64)
     splits = (
         validation.splits(strata) if units is None else validation.splits_of_units(strata, units)
@@ -100,8 +101,8 @@ def in_engine(learner: Learner, validation: Validation) -> tuple[Classifier, Eva
 
     def sample(kept: str, share: float) -> tuple[pa.Table, Floats]:
         every = max(int(problem.rows * share) // _KEPT_ROWS, 1)
-        sql = f"SELECT {problem.columns} FROM t WHERE {kept} AND hash(id) % {every} = 0"
-        return problem.split(problem.select(f"{sql} ORDER BY hash(id)").to_arrow())
+        sql = f"SELECT {problem.columns} FROM t WHERE {kept} AND {scrambled('id')} % {every} = 0"
+        return problem.split(problem.select(f"{sql} ORDER BY {scrambled('id')}, id").to_arrow())
 
     for tested in _conditions(problem, validation):
         model = learner.fit_stored(f"NOT ({tested})")

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from sqlglot import exp
 
 from olapkit.errors import OlapError
+from olapkit.mining.portable import days, finite
 from olapkit.mining.preparation.columns import codes, floats, is_number, kind_of, texts
 from olapkit.mining.preparation.steps import figure
 
@@ -41,8 +42,7 @@ class Feature:
             for each in missing:
                 text = f"nullif({text}, {literal(each)})"
             return text
-        number = f"epoch({column}) / {_DAY}" if self.kind == "date" else column
-        return f"CASE WHEN isfinite(CAST({number} AS DOUBLE)) THEN CAST({number} AS DOUBLE) END"
+        return finite(days(column) if self.kind == "date" else column)
 
     def convert(self, column: Any, missing: Sequence[str]) -> Any:
         """Like `sql`, for a column that is in memory."""

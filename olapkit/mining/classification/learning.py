@@ -20,8 +20,10 @@ from olapkit.mining.classification.problem import Problem
 from olapkit.mining.classification.ripper import ripper
 from olapkit.mining.classification.settings import FOR_BOTH, Settings
 from olapkit.mining.preparation import Discretize, Preparation, Step
+from olapkit.mining.preparation.columns import compact
 
 _ESTIMATORS = (*FOR_BOTH, "logistic", "regression")
+_FEW_ROWS = 10_000
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,7 @@ class Learner:
     def fit(self, rows: pa.Table, y: Floats) -> Classifier:
         steps, problem = list(self.steps), self.problem
         if self.algorithm in _ESTIMATORS:
+            rows = rows if steps or len(rows) < _FEW_ROWS else compact(rows)
             steps += steps_for(self.algorithm)
         elif self.algorithm == "bayesian-network":
             steps.append(Discretize("frequency", bins=5, labels=True))

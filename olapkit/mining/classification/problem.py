@@ -12,10 +12,11 @@ import pyarrow as pa
 from olapkit.api import Query, Result
 from olapkit.errors import OlapError, Place
 from olapkit.layout.tables import ROW
-from olapkit.mining.classification.features import Feature, Floats, Ints, literal
+from olapkit.mining.classification.features import Feature, Floats, Ints
 from olapkit.mining.classification.leaks import default_features, owner_of
 from olapkit.mining.keys import is_id, seldom_repeats
 from olapkit.mining.methods import bad_value
+from olapkit.mining.portable import scrambled
 from olapkit.mining.preparation.columns import codes, floats, kind_of
 from olapkit.mining.preparation.rows import choose_columns
 from olapkit.mining.reading import has_cells, no_data, source
@@ -112,13 +113,14 @@ def pose(
     if not chosen:
         raise no_data("There is nothing to predict from.", "name some 'features'.")
     listed = ", ".join(f"{f.sql(f'f{at}', missing)} AS f{at}" for at, f in enumerate(chosen))
-    row = f"hash({', '.join(f'k{at}' for at in range(len(keys)))})" if has_cells(q) else "k0"
+    row = _numbered([f"k{at}" for at in range(len(keys))]) if has_cells(q) else "k0"
     labelled = f"WHERE {y} IS NOT NULL" if unlabelled else ""
     dimension, member = owner_of(q, sources[goal], [sources[f.name] for f in chosen]) or ("", [])
     raw, unit, units = unread([each.name for each in chosen], member), row, rows
     if member:
-        unit = f"hash({', '.join(f'm{at}' for at in range(len(member)))})"
-        counting = f"SELECT count(DISTINCT {unit}) FROM raw {labelled}"
+        path = [f"m{at}" for at in range(len(member))]
+        unit = _numbered(path)
+        counting = f"SELECT count(*) FROM (SELECT DISTINCT {', '.join(path)} FROM raw {labelled}) m"
         units = q.warehouse.select(counting, raw=raw).to_arrow()[0][0].as_py()
     if not 1 < units < rows:
         dimension, unit, units = "", row, rows
@@ -127,6 +129,10 @@ def pose(
     )
     counts = (rows, unlabelled, passed_over, dimension, units)
     return Problem(q, table, goal, chosen, tuple(missing), labels, classes, *counts)
+
+
+def _numbered(columns: Sequence[str]) -> str:
+    return f"dense_rank() OVER (ORDER BY {', '.join(columns)})"
 
 
 def _survey_target(
@@ -142,7 +148,7 @@ def _survey_target(
     text = f"CASE WHEN {number} IS NOT NULL THEN {text} END" if is_number else text
     if task != "regression":
         groups = q.warehouse.select(
-            f"SELECT y, {text} AS class, count(*) AS n FROM t GROUP BY y "
+            f"SELECT * FROM (SELECT y, {text} AS class, count(*) AS n FROM t GROUP BY y) g "
             f"ORDER BY class IS NOT NULL, y LIMIT {MOST_CLASSES + len(missing) + 5}",
             t=raw,
         ).to_arrow()
@@ -183,7 +189,8 @@ def _like_keys(q: Query, raw: Result, types: dict[str, pa.DataType]) -> list[str
     # The hash picks the same rows in every run, and enough of them to show a key.
     total = q.warehouse.select("SELECT count(*) FROM t", t=raw).to_arrow()[0][0].as_py()
     counts = ", ".join(f"count(DISTINCT {each})" for each in suspects.values())
-    sample = f"hash(k0) % {total // 50_000} = 0" if total > 100_000 and not has_cells(q) else "true"
+    is_many = total > 100_000 and not has_cells(q)
+    sample = f"{scrambled('k0')} % {total // 50_000} = 0" if is_many else "true"
     read = q.warehouse.select(f"SELECT count(*), {counts} FROM t WHERE {sample}", t=raw).to_arrow()
     rows, *distinct = (column[0].as_py() for column in read.columns)
     return found + [
@@ -191,11 +198,3 @@ def _like_keys(q: Query, raw: Result, types: dict[str, pa.DataType]) -> list[str
         for name, count in zip(suspects, distinct, strict=True)
         if seldom_repeats(count, rows, few=_FEW_NUMBERS, most=MOST_CATEGORIES)
     ]
-
-
-def coded(column: str, members: Sequence[str]) -> str:
-    """SQL for a text's position among `members`, or NULL."""
-    if not members:
-        return "CAST(NULL AS INTEGER)"
-    listed = ", ".join(map(literal, members))
-    return f"CAST(enum_code(TRY_CAST({column} AS ENUM({listed}))) AS INTEGER)"

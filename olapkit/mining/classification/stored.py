@@ -11,14 +11,16 @@ import pyarrow as pa
 
 from olapkit.errors import OlapError, Place
 from olapkit.mining.classification.bayes import NaiveBayes
-from olapkit.mining.classification.features import Floats, Ints, Members
-from olapkit.mining.classification.problem import Problem, coded
+from olapkit.mining.classification.features import Floats, Ints, Members, literal
+from olapkit.mining.classification.problem import Problem
 from olapkit.mining.classification.trees import LEAF, STRIDE, Tree
+from olapkit.mining.portable import double, scrambled
 from olapkit.mining.preparation.columns import codes, floats
 
 MOST_MEMBERS = 10_000
 _MOST_STEPS = 1000
 _SAMPLE = 100_000
+_FEW_MEMBERS = 8
 
 
 def naive_bayes(problem: Problem, kept: str, smoothing: float) -> NaiveBayes:
@@ -43,7 +45,7 @@ def _cross_tables(problem: Problem, kept: str) -> tuple[Members, Floats, dict[in
     most = (MOST_MEMBERS + 1) * classes * (len(named) + 1)
     read = problem.select(
         f"SELECT CASE {which} WHEN true THEN -1 END AS feature, y, count(*) AS n, "
-        f"coalesce({', '.join([*named.values(), 'CAST(NULL AS TEXT)'])}) AS member "
+        f"coalesce({', '.join([*named.values(), 'NULL'])}, CAST(NULL AS TEXT)) AS member "
         f"FROM t WHERE {kept} GROUP BY GROUPING SETS ({sets}) LIMIT {most + 1}"
     ).to_arrow()
     owners = read["feature"].to_numpy()
@@ -73,21 +75,32 @@ class StoredCounter:
     def __init__(self, problem: Problem, kept: str) -> None:
         self.members, self.class_counts, _ = _cross_tables(problem, kept)
         self.edges: list[Floats | None] = [None] * len(self.members)
-        self._problem = problem
+        self._problem, self._lookups = problem, dict[str, pa.Table]()
         columns = {
-            at: coded(f"f{at}", listed)
+            at: self._code(f"f{at}", listed)
             for at, listed in enumerate(self.members.values())
             if listed is not None
         }
         if numeric := [at for at in range(len(self.members)) if at not in columns]:
             sample = problem.select(
                 f"SELECT {', '.join(f'f{at}' for at in numeric)} FROM t "
-                f"WHERE {kept} AND hash(id) % {max(problem.rows // _SAMPLE, 1)} = 0"
+                f"WHERE {kept} AND {scrambled('id')} % {max(problem.rows // _SAMPLE, 1)} = 0"
             ).to_arrow()
             for at in numeric:
                 self.edges[at], columns[at] = _grid(f"f{at}", floats(sample[f"f{at}"]))
         listed = ", ".join(f"{sql} AS c{at}" for at, sql in columns.items())
-        self._coded = f"SELECT {listed}, {coded('y', problem.classes)} AS y FROM t WHERE {kept}"
+        y = self._code("y", problem.classes)
+        joins = "".join(f" LEFT JOIN {n} ON {n}.member = t.{n[3:]}" for n in self._lookups)
+        self._coded = f"SELECT {listed}, {y} AS y FROM t{joins} WHERE {kept}"
+
+    def _code(self, column: str, members: Sequence[str]) -> str:
+        """SQL for a text's position among `members`, or NULL. Many are looked up by a join."""
+        if len(members) > _FEW_MEMBERS:
+            codes = np.arange(len(members), dtype=np.int32)
+            self._lookups[f"of_{column}"] = pa.table({"member": members, "code": codes})
+            return f"of_{column}.code"
+        cases = " ".join(f"WHEN {literal(each)} THEN {at}" for at, each in enumerate(members))
+        return f"CASE {column} {cases} END" if members else "CAST(NULL AS INTEGER)"
 
     def count(self, tree: Tree, nodes: Ints) -> list[tuple[Ints, Floats]]:
         width, classes = len(self.members), len(self.class_counts)
@@ -99,9 +112,10 @@ class StoredCounter:
         )
         read = self._problem.select(
             f"SELECT coalesce({', '.join(keys)}, -1) AS key, sum(w) AS n "
-            f"FROM (SELECT {keyed}, w FROM ({rows})) "
+            f"FROM (SELECT {keyed}, w FROM ({rows}) AS routed) AS keyed "
             f"GROUP BY GROUPING SETS ({', '.join(f'({key})' for key in keys)})",
             **routes,
+            **self._lookups,
         ).to_arrow()
         order = np.argsort(read["key"].to_numpy())
         found, weights = read["key"].to_numpy()[order], floats(read["n"])[order]
@@ -119,7 +133,7 @@ class StoredCounter:
         rows = (
             f"SELECT {carried}, CAST(0 AS BIGINT) AS node, CAST(1 AS DOUBLE) AS w, "
             f"{tree.feature[0]} AS feature, {int(np.nan_to_num(tree.threshold[0]))} AS cut "
-            f"FROM ({self._coded})"
+            f"FROM ({self._coded}) AS coded"
         )
         routes = {}
         for depth, (above, below) in enumerate(pairwise(levels)):
@@ -127,8 +141,8 @@ class StoredCounter:
             branch = self._branch(np.unique(tree.feature[above]).tolist())
             rows = (
                 f"SELECT {carried}, r.child AS node, w * r.share AS w, r.feature, r.cut "
-                f"FROM (SELECT {carried}, w, ({branch}) * {len(above)} + node AS way FROM ({rows}))"
-                f" AS s JOIN routes{depth} AS r ON s.way = r.way"
+                f"FROM (SELECT {carried}, w, ({branch}) * {len(above)} + node AS way "
+                f"FROM ({rows}) AS above) AS s JOIN routes{depth} AS r ON s.way = r.way"
             )
         return rows, routes
 
@@ -169,10 +183,10 @@ def _grid(column: str, sample: Floats) -> tuple[Floats, str]:
     first, last = math.floor(low / step) - 1, math.ceil(high / step) + 1
     edges = np.round(np.arange(first, last + 1) * step, max(-power, 0))
     # The small shift keeps 0.07 on its own step, though 0.07 / 0.01 is a little more than 7.
-    place = f"ceil({column} / {step:e} - {first}::DOUBLE - 1e-7)"
+    place = f"ceil({column} / {double(step)} - {double(first)} - 1e-7)"
     top = last - first
     return edges, (
-        f"CASE WHEN {column} <= {edges[0]:.17e} THEN 0 "
-        f"WHEN {column} >= {edges[-1]:.17e} THEN {top} "
+        f"CASE WHEN {column} <= {double(edges[0])} THEN 0 "
+        f"WHEN {column} >= {double(edges[-1])} THEN {top} "
         f"ELSE CAST({place} AS INTEGER) END"
     )

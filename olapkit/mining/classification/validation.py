@@ -10,13 +10,13 @@ import numpy as np
 
 from olapkit.errors import OlapError, Place
 from olapkit.mining.classification.features import Ints
+from olapkit.mining.portable import BUCKETS, scrambled
 
 Method: TypeAlias = Literal[
     "k-fold", "holdout", "subsampling", "leave-one-out", "bootstrap", "none"
 ]
 
 MOST_LEFT_OUT = 2000
-_BUCKETS = 1_000_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,11 +77,11 @@ class Validation:
         """SQL for the test rows of each round. A hash of its unit places a row."""
         for at in range(self.rounds):
             salt = self.seed * 1000 + (0 if self.method == "k-fold" else at)
-            bucket = f"hash(xor(hash(unit), hash({salt + 1})))"
+            bucket = scrambled("unit", salt + 1)
             if self.method == "k-fold":
                 yield f"{bucket} % {self.rounds} = {at}"
             else:
-                yield f"{bucket} % {_BUCKETS} < {round(self.test_share * _BUCKETS)}"
+                yield f"{bucket} < {round(self.test_share * BUCKETS)}"
 
 
 def plan_validation(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,22 +23,53 @@ class Trait(NamedTuple):
     words: str = ""
 
 
+class Middles(NamedTuple):
+    """A number's middle in each cluster and in all rows, and the deviation of its warped values.
+
+    A middle is the mean, or the median of a feature that is skewed enough to be logged.
+    """
+
+    own: Sequence[float | None]
+    usual: float | None
+    spread: float
+
+
+def figures_of(feature: Feature, values: Floats, groups: list[Codes]) -> Middles | Floats:
+    """For a category, the counts of its members and the unknown: by cluster, then of the noise."""
+    if feature.kind == "category":
+        width = len(feature.members) + 1
+        places = np.nan_to_num(values, nan=width - 1).astype(np.int64)
+        counts = [np.bincount(places[rows], minlength=width) for rows in groups]
+        return np.array([*counts, np.bincount(places, minlength=width) - sum(counts)], float)
+
+    def middle(some: Floats) -> float | None:
+        if not len(some := some[~np.isnan(some)]):
+            return None
+        return float(np.median(some) if feature.is_logged else some.mean())
+
+    known = values[~np.isnan(values)]
+    spread = feature.warped(known).std() if len(known) and np.ptp(known) else np.inf
+    return Middles([middle(values[rows]) for rows in groups], middle(known), float(spread))
+
+
 def describe(
-    features: Sequence[Feature], values: Sequence[Floats], clusters: Codes, groups: list[Codes]
+    features: Sequence[Feature],
+    figures: Iterable[Middles | Floats],
+    numbers: Codes,
+    sizes: Codes,
+    rows: int,
 ) -> pa.Table:
     """A row for each cluster: its size, its typical value of each feature, and a description."""
     traits = [
-        list((_members if each.kind == "category" else _numbers)(each, column, groups))
-        for each, column in zip(features, values, strict=True)
+        list(_numbers(each, own) if isinstance(own, Middles) else _members(each, own, len(sizes)))
+        for each, own in zip(features, figures, strict=True)
     ]
     lines = []
     for own in zip(*traits, strict=True):
         ranked = sorted(own, key=lambda trait: -trait.strength)[:_MOST_TRAITS]
         words = ", ".join(trait.words for trait in ranked if trait.strength >= _NOTABLE)
         lines.append(one_line(words) or "near the average")
-    sizes = np.array([len(rows) for rows in groups], np.int64)
-    numbers = pa.array([clusters[rows[0]] for rows in groups], pa.int64())
-    head = {"cluster": numbers, "rows": sizes, "share": sizes / len(clusters)}
+    head = {"cluster": numbers, "rows": sizes, "share": sizes / rows}
     taken = (*head, "description")
     typical = {
         f"{each.name} (input)" if each.name in taken else each.name: [t.typical for t in column]
@@ -47,21 +78,12 @@ def describe(
     return pa.table(head | typical | {"description": pa.array(lines, pa.string())})
 
 
-def _numbers(feature: Feature, values: Floats, groups: list[Codes]) -> Iterator[Trait]:
-    """Means, or medians where the feature is skewed enough to be logged."""
-
-    def middle(some: Floats) -> float:
-        return float(np.median(some) if feature.is_logged else some.mean())
-
-    known = values[~np.isnan(values)]
-    usual = middle(known) if len(known) else 0.0
-    spread = feature.warped(known).std() if len(known) and np.ptp(known) else np.inf
-    for rows in groups:
-        own = values[rows]
-        if not len(own := own[~np.isnan(own)]):
-            yield Trait(None, float(len(known) > 0), f"no {feature.name}")
+def _numbers(feature: Feature, middles: Middles) -> Iterator[Trait]:
+    own, usual, spread = middles
+    for typical in own:
+        if typical is None or usual is None:
+            yield Trait(None, float(usual is not None), f"no {feature.name}")
             continue
-        typical = middle(own)
         gap = float(np.diff(feature.warped(np.array([usual, typical])))[0] / spread)
         word = (("low", "high"), ("early", "late"))[feature.kind == "date"][gap > 0]
         value, other = _value(feature, typical), _value(feature, usual)
@@ -69,12 +91,10 @@ def _numbers(feature: Feature, values: Floats, groups: list[Codes]) -> Iterator[
         yield Trait(value, abs(gap), words)
 
 
-def _members(feature: Feature, values: Floats, groups: list[Codes]) -> Iterator[Trait]:
-    members = [*feature.members, None]
-    places = np.nan_to_num(values, nan=len(members) - 1).astype(np.int64)
-    usual = np.bincount(places, minlength=len(members)) / len(places)
-    for rows in groups:
-        shares = np.bincount(places[rows], minlength=len(members)) / len(rows)
+def _members(feature: Feature, counts: Floats, clusters: int) -> Iterator[Trait]:
+    members, usual = [*feature.members, None], counts.sum(axis=0) / counts.sum()
+    for own in counts[:clusters]:
+        shares = own / own.sum()
         at = (shares - usual).argmax()
         strength = (shares[at] - usual[at]) / (np.sqrt(usual[at] * (1 - usual[at])) or 1)
         member = "unknown" if members[at] is None else members[at]

@@ -50,6 +50,9 @@ class Metric:
 
     def condensed(self, points: Floats) -> Floats:
         """The distance of each pair, in scipy's order."""
+        if self.name != "mixed":
+            pairs = require("scipy.spatial.distance", "mining").pdist
+            return self.from_tree(pairs(points, "minkowski", p=self.power))
         found, end = np.empty(len(points) * (len(points) - 1) // 2), 0
         for part in blocks(len(points), len(points)):
             for at, row in enumerate(self.between(points[part], points[part.start :]), 1):

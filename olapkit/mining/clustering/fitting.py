@@ -9,9 +9,7 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from olapkit.api import Query
 from olapkit.mining.clustering import densities, hierarchies, means, medoids, scores
-from olapkit.mining.clustering.in_engine import sql_kmeans
 from olapkit.mining.clustering.models import Fit
 from olapkit.mining.clustering.settings import MIXTURE, TREES, Settings
 from olapkit.mining.clustering.space import Space
@@ -27,30 +25,36 @@ _ALGORITHMS = {
 }
 
 
-def fit(
-    q: Query, space: Space, values: Sequence[Floats], points: Floats, settings: Settings
-) -> Fit:
+def fit(space: Space, values: Sequence[Floats], points: Floats, settings: Settings) -> Fit:
     metric, k = space.metric, settings.k
     with_k: Callable[[int], Fit]
     if settings.algorithm == "dbscan":
         return densities.dbscan(points, metric, settings)
     if settings.algorithm == "sting":
         return densities.sting(points, values, space, settings)
-    most = _distinct(points, k or settings.max_k)
-    if k and most < k:
-        raise bad_value("k", k, f"give at most {most:,}, the number of distinct rows.")
+    most = most_clusters(_distinct(points, k or settings.max_k), k)
     if settings.algorithm in TREES:
         grow = hierarchies.divide if settings.algorithm == "divisive" else hierarchies.agglomerate
         tree = grow(points, metric, settings)
         k = k if settings.height is None else tree.clusters_below(settings.height)
         with_k = partial(tree.cut, points)
-    elif settings.algorithm == "sql-kmeans":
-        with_k = partial(sql_kmeans, q, space, points, settings=settings)
     else:
         with_k = partial(_ALGORITHMS[settings.algorithm], points, metric, settings=settings)
+
+    def attempt(k: int) -> tuple[Fit, float, float | None]:
+        groups = scores.members_of((found := with_k(k)).outcome["cluster"])
+        width = scores.silhouette(points, metric, groups, settings.seed)
+        return found, scores.sse(points, metric, groups), width
+
     is_librarys = _ALGORITHMS.get(settings.algorithm) in (means.kmeans, means.mixture)
     with means.tuned(points) if is_librarys else nullcontext():
-        return with_k(k) if k else _best(with_k, most, space, points, settings.seed)
+        return with_k(k) if k else best(attempt, most)
+
+
+def most_clusters(distinct: int, k: int | None) -> int:
+    if k and distinct < k:
+        raise bad_value("k", k, f"give at most {distinct:,}, the number of distinct rows.")
+    return distinct
 
 
 def numbers_by_size(found: Fit) -> Codes:
@@ -70,25 +74,25 @@ def _distinct(points: Floats, enough: int) -> int:
     return min(count, enough)
 
 
-def _best(with_k: Callable[[int], Fit], most: int, space: Space, points: Floats, seed: int) -> Fit:
-    """Try each k. The least BIC wins among mixtures, and else the greatest silhouette."""
+def best(attempt: Callable[[int], tuple[Fit, float, float | None]], most: int) -> Fit:
+    """Try each k, for its fit, SSE and silhouette.
+
+    The least BIC wins among mixtures, and else the greatest silhouette.
+    """
     lines: list[dict[str, float | None]] = []
-    best = None
+    winner = None
     for k in range(1, most + 1):
-        found = with_k(k)
-        groups = scores.members_of(found.outcome["cluster"])
-        width = scores.silhouette(points, space.metric, groups, seed)
+        found, error, width = attempt(k)
         own: dict[str, float] = {
             name: found.figures[name] for name in ("cost", "bic") if name in found.figures
         }
-        error = scores.sse(points, space.metric, groups)
         lines.append({"k": k, "sse": error, "silhouette": width, **own})
         merit = -own["bic"] if "bic" in own else -np.inf if width is None else width
-        if best is None or merit > best[0]:
-            best = merit, k, found
-    assert best
+        if winner is None or merit > winner[0]:
+            winner = merit, k, found
+    assert winner
     table, ks = pa.Table.from_pylist(lines), np.arange(1, most + 1)
     table = table.set_column(2, "silhouette", table["silhouette"].cast(pa.float64()))
     table = table.append_column("elbow", [ks == 1 + scores.elbow(table["sse"].to_numpy())])
-    table = table.append_column("chosen", [ks == best[1]])
-    return best[2]._replace(details=best[2].details | {"choices": table})
+    table = table.append_column("chosen", [ks == winner[1]])
+    return winner[2]._replace(details=winner[2].details | {"choices": table})

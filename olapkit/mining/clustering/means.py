@@ -88,12 +88,11 @@ def mixture(points: Floats, metric: Metric, k: int, settings: Settings) -> Fit:
     if form in ("diag", "spherical"):
         spread = spread.reshape(k, 1, -1) * np.eye(width)
     rule = Gaussians(best.weights_, best.means_, np.broadcast_to(spread, (k, width, width)).copy())
-    figures = {
-        "iterations": best.n_iter_,
-        "log_likelihood": best.score(points) * rows,
-        "bic": best.bic(points),
-    }
-    return Fit(rule.apply(points, metric), rule, k, figures, {})
+    (outcome, likelihood), triangle = rule.weigh(points), width * (width + 1) // 2
+    shapes = {"full": k * triangle, "tied": triangle, "diag": k * width, "spherical": k}[form]
+    bic = (shapes + k * width + k - 1) * float(np.log(rows)) - 2 * likelihood
+    figures = {"iterations": best.n_iter_, "log_likelihood": likelihood, "bic": bic}
+    return Fit(outcome, rule, k, figures, {})
 
 
 def _around(centres: Floats, points: Floats, metric: Metric, form: str) -> dict[str, Any]:

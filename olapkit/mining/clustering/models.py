@@ -43,13 +43,18 @@ class Gaussians:
     covariances: Floats
 
     def apply(self, points: Floats, metric: Metric) -> Outcome:
+        return self.weigh(points)[0]
+
+    def weigh(self, points: Floats) -> tuple[Outcome, float]:
+        """The outcome, and the points' log-likelihood."""
         logs = np.empty((len(self.shares), len(points)))
         for at, root in enumerate(np.linalg.cholesky(self.covariances)):
             white = (points - self.means[at]) @ np.linalg.inv(root).T
             peak = np.log(self.shares[at]) - np.log(root.diagonal()).sum()
             logs[at] = peak - np.einsum("ij,ij->i", white, white) / 2
-        odds = np.exp(logs - logs.max(axis=0)).sum(axis=0)
-        return {"cluster": logs.argmax(axis=0), "probability": 1 / odds}
+        odds = np.exp(logs - (peaks := logs.max(axis=0))).sum(axis=0)
+        likelihood = (peaks + np.log(odds)).sum() - points.size * np.log(2 * np.pi) / 2
+        return {"cluster": logs.argmax(axis=0), "probability": 1 / odds}, float(likelihood)
 
 
 @dataclass(frozen=True)

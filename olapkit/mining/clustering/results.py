@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from olapkit.errors import OlapError, suggest
 from olapkit.mining.clustering import pictures, scores
-from olapkit.mining.clustering.describing import describe, spell
+from olapkit.mining.clustering.describing import describe, figures_of, spell
 from olapkit.mining.clustering.models import NOISE, ClusterModel, Fit
 from olapkit.mining.clustering.rows import Rows
 from olapkit.mining.preparation.columns import Codes, Flags, Floats
@@ -45,12 +45,8 @@ class Clustering(Mined):
         del self.summary  # uncovers the property below
         self.model, self.k = model, found.k
         self.notes: list[str] = []
-        self._sample, self._clusters, self._found, self._seed = (
-            sample,
-            outcome["cluster"],
-            found,
-            seed,
-        )
+        self._sample, self._found, self._seed = sample, found, seed
+        self._clusters, self._size = outcome["cluster"], len(sample.points)
 
     @cached_property
     def details(self) -> dict[str, pa.Table]:
@@ -80,9 +76,15 @@ class Clustering(Mined):
     @cached_property
     def clusters(self) -> pa.Table:
         """Each cluster's size, its centre in the data's own units, and its description."""
-        return describe(
-            self.model.space.features, self._sample.values, self._clusters, self._groups
-        )
+        features, groups = self.model.space.features, self._groups
+        figures = map(partial(figures_of, groups=groups), features, self._sample.values)
+        numbers = self._clusters[[rows[0] for rows in groups]].astype(np.int64)
+        sizes = np.array([len(rows) for rows in groups], np.int64)
+        return describe(features, figures, numbers, sizes, self._size)
+
+    @cached_property
+    def _gaps(self) -> tuple[int, int]:
+        return count_gaps(self._sample.kept, self._sample.values)
 
     @cached_property
     def _groups(self) -> list[Codes]:
@@ -90,12 +92,13 @@ class Clustering(Mined):
 
     @cached_property
     def summary(self) -> str:  # type: ignore[override]
-        space, rows = self.model.space, len(self._clusters)
+        space, rows = self.model.space, self._size
+        clustered = sum(self.clusters["rows"].to_pylist())
         figures = {name: value for name, value in self.scores.items() if value is not None}
-        if sum(map(len, self._groups)) > scores.EXACT_ROWS:
+        if clustered > scores.EXACT_ROWS:
             figures = {n.replace("silhouette", "sampled silhouette"): v for n, v in figures.items()}
         lines = [
-            f"{self.model.algorithm}: {counted(len(self._groups), 'cluster')} in "
+            f"{self.model.algorithm}: {counted(len(self.clusters), 'cluster')} in "
             f"{counted(rows, 'row')}, by {', '.join(each.name for each in space.features)} "
             f"({space.distance} distance, scale {space.scale}).",
             ", ".join(f"{name} {spell(value)}" for name, value in figures.items()),
@@ -106,13 +109,13 @@ class Clustering(Mined):
             lines.append(f"  {number}: {counted(size, 'row')} ({share:.0%}): {words}")
         if len(shown) > _MOST_LINES:
             lines.append(f"  and {len(shown) - _MOST_LINES:,} more")
-        if noise := int((self._clusters == NOISE).sum()):
+        if noise := rows - clustered:
             lines.append(f"  {NOISE}: {counted(noise, 'row')} ({noise / rows:.0%}): noise")
-        return "\n".join([*lines, *gaps(self._sample.kept, self._sample.values), *self.notes])
+        return "\n".join([*lines, *gaps(*self._gaps), *self.notes])
 
     def plot(self, kind: str | None = None, title: str = "") -> Any:
         """A `scatter` of the rows, the `dendrogram` of a tree, or the `choices` of k."""
-        sample, details = self._sample, self._found.details
+        details = self._found.details
         kinds = ["dendrogram"] * ("merges" in details) + ["scatter"]
         kinds += ["choices"] * ("choices" in details)
         if (kind := kind or kinds[0]) not in kinds:
@@ -121,9 +124,13 @@ class Clustering(Mined):
         if kind == "choices":
             return pictures.curves(details["choices"], title)
         if kind == "dendrogram":
-            leaves, names = details["leaves"]["leaf"].to_numpy(), sample.rows.titles(sample.kept)
+            leaves = details["leaves"]["leaf"].to_numpy()
+            names = self._sample.rows.titles(self._sample.kept)
             return pictures.dendrogram(details["merges"], leaves, names, self._clusters, title)
-        space = self.model.space
+        return self._scatter(title)
+
+    def _scatter(self, title: str) -> Any:
+        space, sample = self.model.space, self._sample
         return pictures.scatter(space, sample.values, sample.points, self._clusters, title)
 
 
@@ -140,11 +147,15 @@ def verdict(choices: pa.Table) -> str:
     return f"Of k up to {len(choices)}, {best} has the best {merit}. The SSE's elbow is at {bend}."
 
 
-def gaps(kept: Flags, values: Sequence[Floats]) -> list[str]:
-    """Lines on the rows that were left out, and on those that lack some feature."""
+def count_gaps(kept: Flags, values: Sequence[Floats]) -> tuple[int, int]:
+    """The rows that were left out, and those that lack some feature."""
+    return int((~kept).sum()), int(np.any([np.isnan(each) for each in values], axis=0).sum())
+
+
+def gaps(left_out: int, lacking: int) -> list[str]:
     counts = {
-        "Left out, as the unknown member or without any feature": (~kept).sum(),
-        "Kept, though a feature is missing": np.any([np.isnan(v) for v in values], axis=0).sum(),
+        "Left out, as the unknown member or without any feature": left_out,
+        "Kept, though a feature is missing": lacking,
     }
     return [f"{words}: {counted(count, 'row')}." for words, count in counts.items() if count]
 

@@ -59,8 +59,11 @@ class Rows:
             return True
         if kind_of(column.type, name) != "category":
             return not has_cells(self.query) and is_id(name, column.type)
-        distinct = pc.count_distinct(texts(column)).as_py()
-        return seldom_repeats(distinct, len(column), few=_FEW, most=_MOST_MEMBERS)
+        return seldom_repeats(*self.variety(name), few=_FEW, most=_MOST_MEMBERS)
+
+    def variety(self, name: str) -> tuple[int, int]:
+        """The number of a column's distinct values, and of its rows."""
+        return pc.count_distinct(texts(self.table[name])).as_py(), len(self.table)
 
     def usable(self, features: Collection[str], values: Sequence[Floats]) -> Flags:
         """The rows that have some feature, less the cells of a dimension's unknown member.
@@ -71,15 +74,18 @@ class Rows:
         for column in values:
             if is_blank.any():
                 is_blank &= np.isnan(column)
+        for path in self.strangers(features):
+            is_blank |= np.all([self.table[name].is_null() for name in path], axis=0).astype(bool)
+        return ~is_blank
+
+    def strangers(self, features: Collection[str]) -> list[list[str]]:
+        """For each dimension that is no feature, the columns that are NULL in its unknown cell."""
         paths = defaultdict(list)
         for name in self.identifiers if has_cells(self.query) else ():
             if level := level_of(self.query, name):
                 paths[level.table].append(name)
         used = {self.names.get(text, text) for text in features}
-        for path in paths.values():
-            if used.isdisjoint(path):
-                is_blank |= np.all([self.table[name].is_null() for name in path], axis=0)
-        return ~is_blank
+        return [path for path in paths.values() if used.isdisjoint(path)]
 
     def titles(self, kept: Flags) -> list[str]:
         """A name for each kept row: its levels or key, a column of names, or else its number."""

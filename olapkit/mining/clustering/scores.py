@@ -34,13 +34,25 @@ def silhouette(points: Floats, metric: Metric, groups: list[Codes], seed: int) -
 
     Beyond `EXACT_ROWS`, each cluster is sampled by its size, and none is left out.
     """
-    if len(groups) < 2:
-        return None
     sizes, random = np.array([len(rows) for rows in groups]), np.random.default_rng(seed)
     if sizes.sum() > EXACT_ROWS:
-        fewest = int(np.clip(_PROBES // len(groups), 2, 50))
-        shares = np.minimum(sizes, np.maximum(sizes * _PROBES // sizes.sum(), fewest))
-        groups = [random.choice(g, n, replace=False) for g, n in zip(groups, shares, strict=True)]
+        pairs = zip(groups, probes(sizes), strict=True)
+        groups = [random.choice(rows, count, replace=False) for rows, count in pairs]
+    return mean_width(points, metric, groups, sizes)
+
+
+def probes(sizes: Codes) -> Codes:
+    """How many rows of each cluster the silhouette looks at."""
+    if sizes.sum() <= EXACT_ROWS:
+        return sizes
+    fewest = int(np.clip(_PROBES // len(sizes), 2, 50))
+    return np.asarray(np.minimum(sizes, np.maximum(sizes * _PROBES // sizes.sum(), fewest)))
+
+
+def mean_width(points: Floats, metric: Metric, groups: list[Codes], sizes: Codes) -> float | None:
+    """The silhouette, from some rows of clusters that have these sizes."""
+    if len(groups) < 2:
+        return None
     counts, sample = np.array([len(rows) for rows in groups]), points[np.concatenate(groups)]
     owners, widths = np.repeat(np.arange(len(groups)), counts), np.zeros(len(sample))
     for part in blocks(len(sample), len(sample)):
@@ -55,21 +67,29 @@ def silhouette(points: Floats, metric: Metric, groups: list[Codes], seed: int) -
     return float(np.average(widths, weights=(sizes / counts)[owners]))
 
 
-def agreement(clusters: Codes, labels: Any) -> dict[str, float]:
-    """Purity, entropy in bits, NMI and ARI over the rows with a label. Noise is one more group."""
+def agreement(clusters: Codes, labels: Any, counts: Codes | None = None) -> dict[str, float]:
+    """Purity, entropy in bits, NMI and ARI over the rows with a label. Noise is one more group.
+
+    With `counts`, each entry stands for so many rows.
+    """
     classes = encode(labels).codes
-    known = classes >= 0
-    found: dict[str, float] = {"unlabelled": int((~known).sum())}
+    known, counts = classes >= 0, np.ones(len(classes), np.int64) if counts is None else counts
+    found: dict[str, float] = {"unlabelled": int(counts[~known].sum())}
     if not known.any():
         return found
-    metrics, pair = require("sklearn.metrics", "mining"), (classes[known], clusters[known])
-    table = metrics.cluster.contingency_matrix(*pair, sparse=True).tocoo()
-    sizes, total = np.bincount(table.col, table.data), known.sum()
+    places = classes[known], clusters[known] + 1
+    table = require("scipy.sparse", "mining").coo_array((counts[known].astype(float), places))
+    table.sum_duplicates()
+    parts, total = (table.data, table.sum(axis=1), table.sum(axis=0)), table.data.sum()
+    joint, of_classes, of_clusters = (n[n > 0] @ np.log2(total / n[n > 0]) / total for n in parts)
+    together, one, other = (n @ (n - 1) / 2 for n in parts)
+    chance, mean = one * other / (total * (total - 1) / 2 or 1), (of_classes + of_clusters) / 2
+    is_same = together == one == other
     return {
         "purity": float(table.max(axis=0).sum() / total),
-        "entropy": float((table.data * np.log2(sizes[table.col] / table.data)).sum() / total),
-        "nmi": float(metrics.normalized_mutual_info_score(*pair)),
-        "ari": float(metrics.adjusted_rand_score(*pair)),
+        "entropy": float(max(joint - of_clusters, 0)),
+        "nmi": 1.0 if is_same else float(max(2 - joint / mean, 0)),
+        "ari": 1.0 if is_same else float((together - chance) / ((one + other) / 2 - chance)),
     } | found
 
 

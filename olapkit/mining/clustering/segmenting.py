@@ -9,13 +9,22 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from olapkit.api import Query
 from olapkit.errors import OlapError, Place
 from olapkit.mining.clustering import fitting
 from olapkit.mining.clustering.distances import POWERS, Distance
 from olapkit.mining.clustering.models import ClusterModel
-from olapkit.mining.clustering.results import Choices, Clustering, Sample, counted, gaps, verdict
+from olapkit.mining.clustering.results import (
+    Choices,
+    Clustering,
+    Sample,
+    count_gaps,
+    counted,
+    gaps,
+    verdict,
+)
 from olapkit.mining.clustering.rows import Rows, definition
 from olapkit.mining.clustering.settings import (
     DENSITIES,
@@ -30,6 +39,8 @@ from olapkit.mining.clustering.settings import (
     refuse_pairs,
 )
 from olapkit.mining.clustering.space import Feature, Scaling, Space
+from olapkit.mining.clustering.stored import StoredPoints, StoredRows
+from olapkit.mining.clustering.stored_results import StoredClustering
 from olapkit.mining.levels import owners_of
 from olapkit.mining.methods import bad_value, method, within
 from olapkit.mining.preparation.columns import Flags, Floats, kind_of
@@ -131,7 +142,8 @@ def cluster(
     aside = [*keep, *owners, *([labels] if labels else [])]
     marked = [*weights, *categorical, *ordinal, *asymmetric]
     own = _defined(features, marked)
-    rows = Rows.read(q, [*features, *aside, *(text for text in marked if text not in own)])
+    reader = StoredRows if algorithm == "sql-kmeans" else Rows
+    rows = reader.read(q, [*features, *aside, *(text for text in marked if text not in own)])
     rows.names.update({name: rows.names[text] for name, text in own.items()})
     texts, passed_over = (features, []) if features else rows.default_features(aside)
     chosen = _features(rows, texts, weights, categorical, ordinal, asymmetric)
@@ -142,21 +154,19 @@ def cluster(
         scale = distance == "mixed" or not (centres or radius is not None)
     if isinstance(scale, bool):
         scale = "none" if not scale else "min-max" if distance == "mixed" else "z-score"
-    space, kept, values = _fit_space(rows, Space(chosen, distance, _power(distance, p), scale))
-    refuse_pairs(algorithm, len(values[0]), MOST_ROWS.get(algorithm))
-    settings = replace(settings, centres=space.given(centres) if centres else None)
-    points = space.points(values)
-    found = fitting.fit(q, space, values, points, settings)
-    numbers = np.arange(found.k) if centres else fitting.numbers_by_size(found)
-    known = rows.column(labels).filter(kept) if labels else None
-    model = ClusterModel(algorithm, space, found.rule, numbers)
-    result = Clustering(Sample(rows, kept, values, points, known), model, found, seed)
+    result = _fit(
+        rows, Space(chosen, distance, _power(distance, p), scale), settings, centres, labels
+    )
     if passed_over:
         result.notes.append(f"Passed over, as keys or names: {', '.join(passed_over)}.")
     if save_model:
-        model.save(save_model)
+        result.model.save(save_model)
     if save_level:
-        name = rows.save_level(save_level, owners, result.table["cluster"], replace_level)
+        shown = replace(
+            rows,
+            table=pa.table(result.table.columns[: rows.table.num_columns], rows.table.column_names),
+        )
+        name = shown.save_level(save_level, owners, result.table["cluster"], replace_level)
         result.notes.append(f"Saved as the level {name}.")
     return result
 
@@ -237,11 +247,36 @@ def assign(
     rows.names.update({text: rows.names[own] for text, own in asked.items()})
     kept, values = _usable(rows, fitted.space)
     table = rows.beside(fitted.apply(fitted.space.points(values)), kept)
-    lines = [f"{fitted.algorithm} assigns {counted(len(values[0]), 'row')}.", *gaps(kept, values)]
+    lines = [
+        f"{fitted.algorithm} assigns {counted(len(values[0]), 'row')}.",
+        *gaps(*count_gaps(kept, values)),
+    ]
     if save_level:
         name = rows.save_level(save_level, owners, table["cluster"], replace_level)
         lines.append(f"Saved as the level {name}.")
     return Mined(q, table, "\n".join(lines))
+
+
+def _fit(
+    rows: Rows,
+    space: Space,
+    settings: Settings,
+    centres: Sequence[Sequence[float | str]],
+    labels: str | None,
+) -> Clustering:
+    if isinstance(rows, StoredRows):
+        stored = StoredPoints.fit(rows, space, labels)
+        settings = replace(settings, centres=stored.space.given(centres) if centres else None)
+        return StoredClustering(rows, stored, settings, bool(labels))
+    space, kept, values = _fit_space(rows, space)
+    refuse_pairs(settings.algorithm, len(values[0]), MOST_ROWS.get(settings.algorithm))
+    settings = replace(settings, centres=space.given(centres) if centres else None)
+    points = space.points(values)
+    found = fitting.fit(space, values, points, settings)
+    numbers = np.arange(found.k) if centres else fitting.numbers_by_size(found)
+    known = rows.column(labels).filter(kept) if labels else None
+    model = ClusterModel(settings.algorithm, space, found.rule, numbers)
+    return Clustering(Sample(rows, kept, values, points, known), model, found, settings.seed)
 
 
 def _refuse_many(q: Query, algorithm: str) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeAlias
 
@@ -20,7 +20,7 @@ Scaling: TypeAlias = Literal["z-score", "min-max", "robust", "log", "none"]
 Kind: TypeAlias = Literal["number", "date", "ordinal", "flag", "category"]
 
 MOST_COORDINATES = 500_000_000
-_LARGEST = 1e150
+LARGEST = 1e150
 _DAY = 86_400_000_000
 
 
@@ -49,11 +49,7 @@ class Feature:
                 cause = f"'{self.name}' holds {odd[0].as_py()!r}, which its order does not list."
                 raise OlapError("bad-value", cause, "list all its values under 'ordinal'.")
             return np.where(np.asarray(column.is_valid()), places, np.nan)
-        is_flag = self.kind == "flag" and pa.types.is_boolean(column.type)
-        wanted = "date" if self.kind == "date" else "number"
-        if not is_flag and kind_of(column.type, self.name) != wanted:
-            cause = f"'{self.name}' holds {column.type} values, where {wanted}s are needed."
-            raise OlapError("not-a-number", cause, f"name a column of {wanted}s.")
+        self.check(column.type)
         if self.kind == "date":
             column = column.cast(pa.timestamp("us"), safe=False).cast(pa.int64())
         found: Floats = pc.cast(column, pa.float64(), safe=False).to_numpy(zero_copy_only=False)
@@ -63,31 +59,49 @@ class Feature:
             return np.abs(np.sign(found))
         return found / _DAY if self.kind == "date" else found
 
+    def check(self, found: pa.DataType) -> None:
+        is_flag = self.kind == "flag" and pa.types.is_boolean(found)
+        wanted = "date" if self.kind == "date" else "number"
+        if not is_flag and kind_of(found, self.name) != wanted:
+            cause = f"'{self.name}' holds {found} values, where {wanted}s are needed."
+            raise OlapError("not-a-number", cause, f"name a column of {wanted}s.")
+
+    def logged(self, scale: Scaling) -> Feature:
+        return replace(self, is_logged=scale == "log" and self.kind == "number")
+
     def warped(self, values: Floats) -> Floats:
         return np.sign(values) * np.log1p(np.abs(values)) if self.is_logged else values
 
     def fitted(self, column: Any, scale: Scaling) -> Feature:
         if self.kind == "category":
             return replace(self, members=tally(column)[0])
-        self = replace(self, is_logged=scale == "log" and self.kind == "number")
+        self = self.logged(scale)
         known = self.warped(self.values(column))
         known = known[~gaps] if (gaps := np.isnan(known)).any() else known
         if not len(known):
             return self
-        least, most = float(known.min()), float(known.max())
-        if max(-least, most) > _LARGEST:
+        with np.errstate(over="ignore", invalid="ignore"):
+            figures = [float(each(known)) for each in (np.min, np.max, np.mean, np.std)]
+        return self.scaled(scale, figures, lambda: np.quantile(known, [0.25, 0.5, 0.75]).tolist())
+
+    def scaled(
+        self, scale: Scaling, figures: Sequence[float], quartiles: Callable[[], Sequence[float]]
+    ) -> Feature:
+        """Fitted to values with this least, greatest, mean and standard deviation."""
+        least, most, mean, deviation = figures
+        if max(-least, most) > LARGEST:
             cause = f"'{self.name}' holds numbers too large to be squared."
             raise OlapError("bad-value", cause, "choose the scale 'log', or filter them out.")
-        mean = float(known.mean()) if least < most else least
+        mean = mean if least < most else least
         if scale == "none" or self.kind == "flag":
             centre, unit = 0.0, 1.0
         elif scale == "min-max":
             centre, unit = (0, len(self.members) - 1) if self.members else (least, most - least)
         elif scale == "robust":
-            lower, centre, upper = np.quantile(known, [0.25, 0.5, 0.75]).tolist()
+            lower, centre, upper = quartiles()
             unit = upper - lower or most - least
         else:
-            centre, unit = mean, float(known.std()) if least < most else 1.0
+            centre, unit = mean, deviation if least < most else 1.0
         return replace(self, centre=centre, unit=unit or 1.0, fill=mean)
 
 

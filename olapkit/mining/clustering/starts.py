@@ -11,9 +11,16 @@ from olapkit.mining.clustering.distances import Metric
 from olapkit.mining.clustering.settings import Settings
 from olapkit.mining.preparation.columns import Floats
 
-_STEPS = pa.schema(
+STEPS = pa.schema(
     {"row": pa.int64(), **dict.fromkeys(("squared_distance", "total", "probability"), pa.float64())}
 )
+
+
+def restarts_of(settings: Settings, k: int, wanted: int) -> int:
+    """One, if nothing is left to chance."""
+    given = settings.centres
+    is_fixed = given is not None and (len(given) == k or settings.start == "farthest-first")
+    return 1 if is_fixed else wanted
 
 
 def starts(
@@ -25,8 +32,7 @@ def starts(
     their ratio, which is the chance that k-means++ takes this step.
     """
     random, given = np.random.default_rng(settings.seed), settings.centres
-    is_fixed = given is not None and (len(given) == k or settings.start == "farthest-first")
-    for _ in range(1 if is_fixed else restarts):
+    for _ in range(restarts_of(settings, k, restarts)):
         centres = list(points[random.integers(len(points), size=1)] if given is None else given)
         squares, steps, measured = np.full(len(points), np.inf), [], 0
         while len(centres) < k:
@@ -40,6 +46,6 @@ def starts(
             else:
                 row = int(random.choice(len(points), p=squares / total))
             step = (row, squares[row], total, squares[row] / total if total else None)
-            steps.append(dict(zip(_STEPS.names, step, strict=True)))
+            steps.append(dict(zip(STEPS.names, step, strict=True)))
             centres.append(points[row])
-        yield np.array(centres), pa.Table.from_pylist(steps, _STEPS)
+        yield np.array(centres), pa.Table.from_pylist(steps, STEPS)

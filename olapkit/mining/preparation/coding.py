@@ -63,7 +63,8 @@ class OneHot(Transform, kind="one-hot"):
         if table.num_rows * (len(self.categories) + table.num_columns) > MOST_INDICATORS:
             cause = f"One-hot coding of '{self.column}' would make over {MOST_INDICATORS:,} values."
             raise OlapError("too-large", cause, "lower 'most', or code it as an index.")
-        found = codes(table[self.column], self.categories)
+        narrow = np.min_scalar_type(-len(self.categories) - 1)
+        found = codes(table[self.column], self.categories).astype(narrow)
         made = {
             f"{self.column}={category}": (found == at).view(np.int8)
             for at, category in enumerate(self.categories)

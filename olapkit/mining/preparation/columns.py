@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -21,7 +22,8 @@ Flags: TypeAlias = NDArray[np.bool_]
 def floats(column: Any) -> Floats:
     """A column's numbers, with NaN for those that are NULL or not finite."""
     values = pc.cast(column, pa.float64(), safe=False).to_numpy(zero_copy_only=False)
-    return np.where(np.isfinite(values), values, np.nan)
+    is_finite = np.isfinite(values)
+    return np.require(values, None, "W") if is_finite.all() else np.where(is_finite, values, np.nan)
 
 
 def numbers(table: pa.Table, name: str) -> Floats:
@@ -40,7 +42,7 @@ def numbers(table: pa.Table, name: str) -> Floats:
 def known(table: pa.Table, name: str) -> Floats:
     """A column's numbers without the missing ones."""
     values = numbers(table, name)
-    return values[~np.isnan(values)]
+    return values[~gaps] if (gaps := np.isnan(values)).any() else values
 
 
 def matrix(table: pa.Table, names: Sequence[str]) -> Floats:
@@ -52,7 +54,8 @@ def matrix(table: pa.Table, names: Sequence[str]) -> Floats:
 
 def array(values: Floats) -> pa.Array:
     """Numbers as Arrow, with NULL for NaN."""
-    return pa.array(values, pa.float64(), mask=np.isnan(values))
+    gaps = np.isnan(values)
+    return pa.array(values, pa.float64(), mask=gaps if gaps.any() else None)
 
 
 def texts(column: Any) -> pa.ChunkedArray:
@@ -65,13 +68,39 @@ def texts(column: Any) -> pa.ChunkedArray:
 
 
 def is_missing(column: Any) -> Flags:
-    if is_number(column.type):
-        return np.isnan(floats(column))
-    return np.asarray(column.is_null())
+    if pa.types.is_floating(column.type):
+        return ~np.asarray(pc.is_finite(column).fill_null(False))
+    return np.asarray(column.is_null()) if column.null_count else np.zeros(len(column), bool)
+
+
+def compact(table: pa.Table) -> pa.Table:
+    """Each column in one piece and text as a dictionary, so that steps need not hash or copy."""
+
+    def one(column: pa.ChunkedArray) -> pa.Array:
+        is_text = pa.types.is_string(column.type)
+        return (column.dictionary_encode() if is_text else column).combine_chunks()
+
+    with ThreadPoolExecutor(pa.cpu_count()) as pool:
+        return pa.table(list(pool.map(one, table.columns)), names=table.column_names)
+
+
+def _dictionary(column: Any) -> tuple[pa.Array, NDArray[np.integer[Any]]] | None:
+    """A compact text column's values with a NULL after them, and each row's place among those."""
+    if isinstance(column, pa.ChunkedArray) and column.num_chunks == 1:
+        column = column.chunk(0)
+    if not isinstance(column, pa.DictionaryArray) or column.indices.type != pa.int32():
+        return None
+    values = pa.concat_arrays([column.dictionary, pa.nulls(1, column.dictionary.type)])
+    places = column.indices.fill_null(len(values) - 1) if column.null_count else column.indices
+    return values, places.to_numpy()
 
 
 def tally(column: Any) -> tuple[list[str], Codes]:
     """The distinct values as text, in the order of the values, and how often each occurs."""
+    if coded := _dictionary(column):
+        values, counts = coded[0], np.bincount(coded[1], minlength=len(coded[0]))
+        used = tally(values.filter(counts > 0))[0]
+        return used, np.bincount(codes(values, used) + 1, counts)[1 : len(used) + 1].astype(int)
     if pa.types.is_dictionary(column.type):
         column = pc.cast(column, column.type.value_type)
     if column.null_count == len(column):
@@ -83,7 +112,10 @@ def tally(column: Any) -> tuple[list[str], Codes]:
 
 def codes(column: Any, categories: Sequence[str] | None = None) -> Codes:
     """Each value's position among the categories, or -1 if it is missing or not one of them."""
-    listed = pa.array(tally(column)[0] if categories is None else categories, pa.string())
+    categories = tally(column)[0] if categories is None else categories
+    if coded := _dictionary(column):
+        return codes(coded[0], categories).take(coded[1])
+    listed = pa.array(categories, pa.string())
     return np.asarray(pc.index_in(texts(column), listed).fill_null(-1), np.int64)
 
 

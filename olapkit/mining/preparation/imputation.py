@@ -89,6 +89,11 @@ class Fill(Transform, kind="fill"):
 
     def apply(self, table: pa.Table) -> pa.Table:
         column = table[self.column]
+        own = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
+        has_type = own == (pa.float64() if self.numeric else pa.string())
+        is_plain = has_type and self.numeric != isinstance(self.value, str)
+        if is_plain and not cols.is_missing(column).any():
+            return table
         if self.numeric and not cols.is_number(column.type):
             column = cols.array(cols.numbers(table, self.column))
         filled = _filled(self.column, column, pa.scalar(self.value))

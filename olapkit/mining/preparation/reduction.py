@@ -128,15 +128,21 @@ def _blocks(values: Sequence[Floats], centres: Floats) -> Iterator[Floats]:
         yield part
 
 
+def scatter(values: Sequence[Floats], means: Floats) -> Floats:
+    """The sums of products of each pair of columns, about their means."""
+    found = np.zeros((len(values), len(values)))
+    for block in _blocks(values, means):
+        found += block @ block.T
+    return found
+
+
 def _principal(
     values: Sequence[Floats], means: Floats, standardize: bool
 ) -> tuple[Floats, Floats, Floats]:
     """The components, the variance along each, and the unit of each column."""
     rows, size = len(values[0]), len(values)
     if is_tall := rows >= 10 * size:
-        matrix = np.zeros((size, size))
-        for block in _blocks(values, means):
-            matrix += block @ block.T
+        matrix = scatter(values, means)
         squares = matrix.diagonal()
     else:
         matrix = np.column_stack(values) - means

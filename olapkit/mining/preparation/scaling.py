@@ -70,7 +70,10 @@ class Linear(Transform, kind="linear"):
     base: float = 0.0
 
     def apply(self, table: pa.Table) -> pa.Table:
-        values = (numbers(table, self.column) - self.centre) / self.unit + self.base
+        values = numbers(table, self.column)
+        values -= self.centre
+        values /= self.unit
+        values += self.base
         return replace(table, [self.column], {self.column: array(values)})
 
     def __str__(self) -> str:
