@@ -31,6 +31,9 @@ log = logging.getLogger("olapkit")
 PATIENCE = 30.0
 """Seconds to wait for another program that has the file open for writing."""
 
+_LINGERING = 0.1
+"""Seconds in which a writer lets go of the state that it has replaced."""
+
 Version = tuple[int, ...]
 
 
@@ -205,6 +208,8 @@ class Database:
 
     @contextmanager
     def _copy(self, create: bool, fresh: bool) -> Iterator[tuple[Path, Snapshot | None]]:
+        from concurrent.futures import ThreadPoolExecutor
+
         previous = None if create and not self._version() else self.snapshot()
         path = self.beside("draft")
         try:
@@ -213,17 +218,26 @@ class Database:
                 shutil.copy(self.path, path)
                 if _log_of(self.path).exists():  # another client wrote, and did not checkpoint
                     shutil.copy(_log_of(self.path), _log_of(path))
-            yield path, previous
+            # The disk takes the copy while the writer works, and not at its first checkpoint.
+            with ThreadPoolExecutor(1) as disk:
+                self._flushing = disk.submit(_flush, path) if path.exists() else None
+                yield path, previous
         finally:
             _remove(path, _log_of(path))
 
     def _publish(self, path: Path, expected: Version) -> None:
-        with path.open("rb+") as file:
-            os.fsync(file.fileno())
+        if self._flushing:
+            self._flushing.result()
+        _flush(path)
         if self._version() != expected:
             cause = "Another program changed this file during the load, which was not saved."
             raise OlapError("in-use", cause, "run it again.", self.place)
         self._snapshot = None
+        if expected and os.name == "posix":
+            # Whoever lets go of the old file last waits until its blocks are freed.
+            last = threading.Timer(_LINGERING, os.close, [os.open(self.path, os.O_RDONLY)])
+            last.daemon = True
+            last.start()
         path.replace(self.path)
         _remove(_log_of(self.path))
 
@@ -256,6 +270,11 @@ class MemoryDatabase(Database):
 def _begin(connection: Connection, previous: Catalog | None) -> Draft:
     connection.execute(f"CREATE SCHEMA IF NOT EXISTS {INTERNAL}")
     return Draft(connection, previous)
+
+
+def _flush(path: Path) -> None:
+    with path.open("rb+") as file:
+        os.fsync(file.fileno())
 
 
 def _log_of(path: Path) -> Path:
