@@ -3,8 +3,8 @@
 python -m benchmarks.navigation [--data 1|10|retail] [--queries 200] [--seed N] [KIND...]
 
 The kinds: `arrays` is navigation with default settings, and `tables` with arrays turned off;
-`distinct` adds an exact distinct count; `uncovered` adds a condition that no cuboid holds; `build`
-times the default cuboids.
+`distinct` adds an exact distinct count; `uncovered` adds a condition that no cuboid holds, and
+`uncovered-tables` does so with arrays turned off; `build` times the default cuboids.
 """
 
 import argparse
@@ -13,6 +13,8 @@ import shutil
 import statistics
 from collections.abc import Iterator
 
+import pyarrow as pa
+
 import olapkit
 from benchmarks.harness import summary, timed
 from benchmarks.stars import Question, Star, ask, require_equal, star_named
@@ -20,7 +22,7 @@ from olapkit.cuboids.job import describe_bytes
 from olapkit.layout.tables import quote
 from olapkit.storage.inspector import bytes_on_disk
 
-KINDS = ("arrays", "tables", "distinct", "uncovered", "build")
+KINDS = ("arrays", "tables", "distinct", "uncovered", "uncovered-tables", "build")
 
 
 def questions(star: Star, members: dict, kind: str, seeded: random.Random) -> Iterator[Question]:
@@ -30,8 +32,9 @@ def questions(star: Star, members: dict, kind: str, seeded: random.Random) -> It
         question = star.question(members, seeded)
         if kind == "distinct":
             question = question._replace(measures=[*question.measures[1:], *star.distinct])
-        if kind == "uncovered":
-            question = question._replace(where=seeded.choice(star.conditions))
+        if kind.startswith("uncovered"):
+            text, choices = seeded.choice(list(star.conditions.items()))
+            question = question._replace(where=text.format(seeded.choice(choices)))
         if repr(question) not in seen:
             seen.add(repr(question))
             yield question
@@ -40,20 +43,25 @@ def questions(star: Star, members: dict, kind: str, seeded: random.Random) -> It
 def navigate(star: Star, plain, members: dict, kind: str, count: int, seed: int) -> float:
     """Print one kind's figures. Returns the seconds that its plain queries take, on average."""
     asked = questions(star, members, kind, random.Random(seed))
-    options = {"array_memory": "0"} if kind == "tables" else {}
-    with olapkit.open(star.warehouse, **options) as warehouse:
-        cube = warehouse.cube()
-        warming = [
-            timed(ask, cube, next(asked))[0]
-            for _ in range(200 if kind in ("arrays", "distinct") else 10)
-        ]
+    has_arrays = not kind.endswith("tables")
+    with olapkit.open(star.warehouse, array_memory=None if has_arrays else "0") as warehouse:
+        cube, reading = warehouse.cube(), []
+
+        def ask_alone(question: Question) -> tuple[float, pa.Table]:
+            """Columns that are read after a query must not slow the rival down."""
+            found = timed(ask, cube, question)
+            if arrays := warehouse.state().arrays:
+                reading.append(timed(arrays.wait)[0])
+            return found
+
+        warming = [ask_alone(next(asked))[0] for _ in range(200 if has_arrays else 10)]
         rival, ours, answers = [], [], []
         for _, question in zip(range(count), asked, strict=False):
             seconds, expected = timed(
                 lambda sql: plain.sql(sql).to_arrow_table(), star.sql(question)
             )
             rival.append(seconds)
-            seconds, answer = timed(ask, cube, question)
+            seconds, answer = ask_alone(question)
             ours.append(seconds)
             answers.append((answer, expected, question))
         for each in answers:
@@ -64,6 +72,7 @@ def navigate(star: Star, plain, members: dict, kind: str, count: int, seed: int)
             f"  median {statistics.median(ours) * 1e3:.2f} ms; "
             f"first query {warming[0] * 1e3:.0f} ms; "
             f"{len(warming)} others to warm up {sum(warming):.1f} s; "
+            f"columns read in the background {sum(reading):.1f} s; "
             f"arrays held {describe_bytes(arrays.memory.bytes if arrays else 0)}"
         )
     return statistics.mean(rival)

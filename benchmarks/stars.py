@@ -38,7 +38,10 @@ class Question(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Star:
-    """`levels` gives each level's columns in the plain tables, its shown ancestors first."""
+    """`levels` gives each level's columns in the plain tables, its shown ancestors first.
+
+    `conditions` are on columns that are no levels, each with the choices for its gap.
+    """
 
     name: str
     schema: Any
@@ -48,7 +51,7 @@ class Star:
     levels: Mapping[str, Sequence[str]]
     measures: Mapping[str, str]
     distinct: Mapping[str, str]
-    conditions: Sequence[str]
+    conditions: Mapping[str, Sequence[Any]]
 
     @property
     def warehouse(self) -> Path:
@@ -190,13 +193,14 @@ def tpch_star(scale: float) -> Star:
             "unit_price": "sum(l_extendedprice * (1 - l_discount)) / sum(l_quantity)",
         },
         distinct={"customers": "count(DISTINCT o_custkey)"},
-        conditions=[
-            "l_quantity < 24",
-            "l_discount BETWEEN 0.02 AND 0.08",
-            "l_tax > 0.01",
-            "l_commitdate < l_receiptdate",
-            "l_extendedprice > 10000",
-        ],
+        conditions={
+            "l_quantity < {}": range(5, 50),
+            "l_discount BETWEEN 0.02 AND 0.0{}": range(3, 10),
+            "l_tax > 0.0{}": range(8),
+            "l_commitdate {} l_receiptdate": ["<", "<=", ">", "<>"],
+            "l_extendedprice > {}": range(1000, 60_000),
+            "l_shipinstruct <> '{}'": ["NONE", "COLLECT COD", "TAKE BACK RETURN"],
+        },
     )
 
 
@@ -225,7 +229,11 @@ def retail_star() -> Star:
         levels=_calendar("date") | {f"sales.{name}": [f"({sql})"] for name, sql in own.items()},
         measures=measures,
         distinct=distinct,
-        conditions=["Quantity > 0", "UnitPrice < 5", "CustomerID IS NOT NULL"],
+        conditions={
+            "Quantity > {}": range(12),
+            "UnitPrice < {}.5": range(10),
+            "CustomerID IS {}": ["NULL", "NOT NULL"],
+        },
     )
 
 

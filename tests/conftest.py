@@ -22,3 +22,11 @@ def reference_data():
     if not folder:
         pytest.skip("OLAPKIT_REFERENCE_DATA does not name the reference data")
     return Path(folder)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_cache_folder(tmp_path_factory):
+    """Keeps the indexes of media files out of the user's cache."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("OLAPKIT_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        yield

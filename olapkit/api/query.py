@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, date, datetime
-from functools import lru_cache, partial
+from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from olapkit.api.warehouse import Warehouse
 
 
-_request: Callable[[tuple[Any, ...]], Request] = partial(tuple.__new__, Request)
+_MEASURES, _BY, _SELECTIONS = map(Request._fields.index, ("measures", "by", "selections"))
 
 
 class Query(Result):
@@ -55,21 +55,23 @@ class Query(Result):
         return Query(self.warehouse, request, self.uses_cuboids)
 
     def _but(self, **changes: Any) -> Query:
-        """A changed query. Navigation's own steps spell this out, which is twice as fast."""
         return self._with(self.request._replace(**changes))
+
+    def _set(self, position: int, value: object) -> Query:
+        """Like `_but` for one field, and twice as fast, which navigation notices."""
+        fields: list[object] = [*self.request]
+        fields[position] = value
+        return Query(self.warehouse, tuple.__new__(Request, fields), self.uses_cuboids)
 
     def _cube(self) -> Cube:
         return self.warehouse.state().model.cube(self.request.cube)
 
     def measures(self, /, *names: str, **definitions: str) -> Query:
         """Add measures: by name, as `cube.name`, or new, as in `aov="revenue / count(*)"`."""
-        old = self.request
-        added = (
-            *old.measures,
-            *map(_measure, _texts(names)),
-            *map(Named._make, definitions.items()),
-        )
-        return self._with(_request((old.cube, tuple(dict.fromkeys(added)), *old[2:])))
+        added = [*self.request.measures, *map(_measure, _texts(names))]
+        if definitions:
+            added += map(Named._make, definitions.items())
+        return self._set(_MEASURES, tuple(dict.fromkeys(added)))
 
     def drill_across(self, cube: str, *measures: str) -> Query:
         """Add another cube's measures, or all of them, matched on the levels that both have."""
@@ -79,8 +81,7 @@ class Query(Result):
 
     def by(self, /, *levels: str, **expressions: str) -> Query:
         """Group by levels, each with its ancestors, or by the values of named expressions."""
-        old = self.request
-        return self._with(_request((*old[:2], old.by + _groupings(levels, expressions), *old[3:])))
+        return self._set(_BY, self.request.by + _groupings(levels, expressions))
 
     def pivot(self, /, *levels: str, **expressions: str) -> Query:
         """Put levels across the columns. `to_arrow()` still has one row for each cell."""
@@ -109,9 +110,10 @@ class Query(Result):
 
     def dice(self, members: Mapping[str, Iterable[Any]]) -> Query:
         """Keep the facts that have, in each level, one of the listed members."""
-        added = [Selection(level, _members(listed)) for level, listed in members.items()]
-        old = self.request
-        return self._with(_request((*old[:4], (*old.selections, *added), *old[5:])))
+        selections = self.request.selections
+        for level, listed in members.items():
+            selections += (Selection(level, _members(listed)),)
+        return self._set(_SELECTIONS, selections)
 
     def where(self, *conditions: str) -> Query:
         """Keep the facts that meet SQL conditions on levels and columns."""
@@ -270,7 +272,8 @@ def _grouping(text: str) -> Grouping:
 
 
 def _groupings(levels: tuple[str, ...], expressions: Mapping[str, str]) -> tuple[Grouping, ...]:
-    return (*map(_grouping, _texts(levels)), *map(Named._make, expressions.items()))
+    found = tuple(map(_grouping, _texts(levels)))
+    return (*found, *map(Named._make, expressions.items())) if expressions else found
 
 
 def _members(listed: Any) -> tuple[Any, ...]:

@@ -23,11 +23,26 @@ def filter_members(shares: Array, numbers: Array, kept: Array, filtered: Array) 
 
 
 @kernel
-def begin(cells: Array, groups: Array, first: int, count: int) -> None:
-    """List `count` cells from `first` on, all in one group."""
-    for at in range(count):
-        cells[at] = first + at
-        groups[at] = 0
+def begin(
+    cells: Array,
+    groups: Array,
+    first: int,
+    count: int,
+    passing: Array | None,
+    codes: Array | None,
+    shares: Array,
+) -> int:
+    """List those of `count` cells from `first` on that are `passing`, and `narrow` them at once.
+
+    Returns how many are listed. Without `codes`, they are all in one group.
+    """
+    kept = np.uint64(0)
+    for at in range(np.uint64(count)):
+        cell = np.uint64(first) + at
+        share = 0 if codes is None else shares[codes[cell]]
+        cells[kept], groups[kept] = cell, share
+        kept += np.uint64(share >= 0 if passing is None else (share >= 0) & passing[at])
+    return np.int64(kept)  # type: ignore[return-value]
 
 
 @kernel

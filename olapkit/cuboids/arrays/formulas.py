@@ -6,7 +6,7 @@ import operator
 import re
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 from sqlglot import exp
@@ -16,7 +16,7 @@ from olapkit.cuboids.reduced import LARGEST, Vector, magnitude
 from olapkit.kernels import vectors
 
 _FIXED_POINT = re.compile(r"(\d{1,9})(?:\.(\d{1,6}))?")
-_COMPARISONS: dict[type[exp.Expr], Callable[[Array, Array], Array]] = {
+COMPARISONS: dict[type[exp.Expr], Callable[[Array, Any], Array]] = {
     exp.EQ: operator.eq, exp.NEQ: operator.ne, exp.LT: operator.lt,
     exp.LTE: operator.le, exp.GT: operator.gt, exp.GTE: operator.ge,
 }  # fmt: skip
@@ -53,7 +53,7 @@ def compiled(node: exp.Expr, operands: Sequence[Evaluator]) -> Evaluator:
         return lambda _, length: Vector(np.full(length, node.this))
     if kind is exp.Div:
         return binary(_divide, _plain(node.this), _plain(node.expression))
-    if kind in _BINARY or kind in _COMPARISONS:
+    if kind in _BINARY or kind in COMPARISONS:
         return binary(_BINARY.get(kind) or partial(_compare, kind))
     if kind is exp.Coalesce and [each.this for each in node.expressions] == ["0"]:
         return unary(_or_zero)
@@ -156,7 +156,7 @@ def _plain(node: exp.Expr) -> exp.Expr:
 
 def _compare(kind: type[exp.Expr], left: Vector, right: Vector) -> Vector:
     left, right = _alike(left, right)
-    return Vector(_COMPARISONS[kind](left.data, right.data), _both(left.valid, right.valid))
+    return Vector(COMPARISONS[kind](left.data, right.data), _both(left.valid, right.valid))
 
 
 def _or_zero(vector: Vector) -> Vector:

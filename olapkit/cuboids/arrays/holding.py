@@ -5,16 +5,19 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from sqlglot import exp
 
 from olapkit.cuboids import coding
 from olapkit.cuboids.arrays import molap
 from olapkit.cuboids.arrays.molap import ZERO, Cells, Column
+from olapkit.cuboids.arrays.sifting import Values
 from olapkit.cuboids.design import Design
 from olapkit.cuboids.labels import Array, NeedsSql, as_indices
 from olapkit.cuboids.reduced import LARGEST, Vector, magnitude
@@ -23,13 +26,14 @@ from olapkit.kernels import slicing
 from olapkit.kernels.native import cores
 from olapkit.layout import tables as layout
 from olapkit.planning import star
-from olapkit.planning.bound import is_known, when
+from olapkit.planning.bound import Expression, is_known, when
 from olapkit.planning.terms import Part
 from olapkit.schema.expressions import to_sql
 from olapkit.storage.engine import Connection
 
 _KERNELS = {"count": slicing.add, "sum": slicing.add, "min": slicing.least, "max": slicing.greatest}
 KINDS = (*_KERNELS, "distinct")
+_MOST_LABELS = 2**15
 _DENSE = 0.5
 """A cuboid with facts in this share of its places is held dense."""
 
@@ -146,11 +150,42 @@ def read_codes(connection: Connection, design: Design, order: FactOrder, axis: i
 
 
 def read_part(connection: Connection, design: Design, order: FactOrder, part: Part) -> Column:
+    design = replace(design, store=replace(design.store, parts=(part.key,)))  # it may not be stored
     ids, vector = _read(connection, design, [], [part])
     valid = None if vector.valid is None else _placed(order, ids, vector.valid)
     if part.kind != "count":
         return _column(part.kind, Vector(_placed(order, ids, vector.data), valid, vector.scale))
     return _counting(valid) or TALLY
+
+
+def read_values(
+    connection: Connection, design: Design, order: FactOrder, value: Expression
+) -> Values:
+    """A column of the facts, to test them by."""
+    query, labels = star.facts(design.cube, value.tables), []
+    if design.cube.type_of(value) == "VARCHAR":
+        listing = star.group(query.select(value.tree()), 1).limit(_MOST_LABELS)
+        labels = [each for (each,) in connection.sql(to_sql(listing)).fetchall()]
+        if len(labels) == _MOST_LABELS:
+            raise NeedsSql
+        labels = sorted(each for each in labels if each is not None)
+    ids, found = _fetch(connection, design, query, value.tree())
+    if pa.types.is_string(found.type):
+        found = pc.index_in(found, pa.array(labels, found.type))
+    elif pa.types.is_temporal(found.type):
+        found = found.cast(f"int{found.type.bit_width}")
+    data, valid, scale = Vector.from_arrow(found.combine_chunks())
+    if data.dtype.kind == "f" and np.isnan(data).any():  # to the engine, NaN is the largest
+        raise NeedsSql
+    valid = None if valid is None else _placed(order, ids, valid)
+    return Values(_placed(order, ids, _narrowed(data)), valid, scale, labels)
+
+
+def _narrowed(data: Array) -> Array:
+    """Integers in as few bytes as they need, since reading them is most of a query's work."""
+    reach = magnitude(data)
+    fitting = (each for each in (np.int8, np.int16, np.int32) if reach <= np.iinfo(each).max)
+    return data.astype(next(fitting, np.int64)) if data.dtype.kind == "i" else data
 
 
 def _read(
@@ -161,11 +196,17 @@ def _read(
     value = query.expressions[0].unalias()
     if parts and parts[0].kind == "count":
         value = when(is_known(value), exp.convert(1))
-    query.set(
-        "expressions", [layout.column(layout.ROW, design.cube.name), star.named(value, "value")]
-    )
-    ids, values = connection.sql(to_sql(query)).to_arrow_table().columns
-    return np.asarray(ids), Vector.from_arrow(values.combine_chunks())
+    ids, values = _fetch(connection, design, query, value)
+    return ids, Vector.from_arrow(values.combine_chunks())
+
+
+def _fetch(
+    connection: Connection, design: Design, facts: exp.Select, value: exp.Expr
+) -> tuple[Array, pa.ChunkedArray]:
+    ids = layout.column(layout.ROW, design.cube.name)
+    facts.set("expressions", [ids, star.named(value, "value")])
+    table = connection.sql(to_sql(facts)).to_arrow_table()
+    return np.asarray(table.column(0)), table.column(1)
 
 
 def _placed(order: FactOrder, ids: Array, values: Array) -> Array:

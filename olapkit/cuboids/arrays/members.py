@@ -60,11 +60,8 @@ class Groups:
         columns = (each.values.to_pylist() for each in self.labels)
         return {member: at for at, member in enumerate(zip(*columns, strict=True))}
 
-    def flags(self, members: Iterable[tuple[Any, ...]], *, checked: bool = True) -> Array | None:
-        """Which groups are among `members`, or None if only the engine can compare their types.
-
-        Unless they were `checked`, also None if one is missing, as it may be a mistake.
-        """
+    def flags(self, members: Iterable[tuple[Any, ...]]) -> Array | None:
+        """Which groups are among `members`, or None if only the engine can compare their types."""
         kinds, flags = self._kinds, np.zeros(self.size, np.bool_)
         if None in kinds:
             return None
@@ -74,8 +71,19 @@ class Groups:
                     return None
             if (at := self._index.get(member)) is not None:
                 flags[at] = True
-            elif not checked:
-                return None
+        return flags
+
+    def flags_of_labels(self, labels: Iterable[Any]) -> Array:
+        """Like `flags`, for one column's values as a user gave them.
+
+        One that is missing or of another type may be a mistake, which only a plan can word.
+        """
+        flags, kind = np.zeros(self.size, np.bool_), self._kinds[0]
+        for label in labels:
+            is_plain = kind and (type(label) is kind or label is None)
+            if not is_plain or (at := self._index.get((label,))) is None:
+                raise NeedsSql
+            flags[at] = True
         return flags
 
 
@@ -87,11 +95,16 @@ class Members:
     def __init__(self, snapshot: Snapshot, model: Model, store: Store) -> None:
         self._snapshot, self._remember, self.store = snapshot, model.remember, store
         self._axes: dict[int, pa.Table] = {}
+        self._fields = [frozenset(axis.fields) for axis in store.axes]
+
+    def determine(self, value: Condition, axes: Iterable[int]) -> bool:
+        """Whether the members of one of `axes` determine `value`."""
+        return not value.is_volatile and any(value.needs <= self._fields[axis] for axis in axes)
 
     def axis_of(self, value: Condition, axes: Iterable[int]) -> int:
         """The first of `axes` whose members determine `value`."""
         for axis in axes:
-            if value.needs.issubset(self.store.axes[axis].fields) and not value.is_volatile:
+            if value.needs <= self._fields[axis] and not value.is_volatile:
                 return axis
         raise NeedsSql
 

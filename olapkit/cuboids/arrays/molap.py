@@ -21,6 +21,7 @@ from olapkit.planning.plan import Scan
 MAX_GROUPS = 2**24
 ZERO = np.int64(0)
 _CHUNK = 65_536
+_NO_AXIS = -1, np.zeros(0, np.int32)
 _COMBINE: dict[Any, np.ufunc] = {slicing.least: np.minimum, slicing.greatest: np.maximum}
 
 
@@ -67,7 +68,7 @@ class _Scratch(threading.local):
     """A thread's lists of cells. New ones would cost a small query more than its work."""
 
     def __init__(self) -> None:
-        self.listed, self.groups = np.empty((2, 1024), np.uint32)
+        self.lists = tuple(np.empty((2, 1024), np.uint32))
 
 
 _scratch = _Scratch()
@@ -107,16 +108,23 @@ class Slice:
             groupings, [members.filter(members.axis_of(c, axes), c) for c in scan.conditions]
         )
 
-    def select(self, cells: Cells, first: int, count: int) -> tuple[Array, Array, int]:
+    def select(
+        self, cells: Cells, first: int, count: int, passing: Array | None = None
+    ) -> tuple[Array, Array, int]:
         """Of `count` cells from `first` on, list those that are kept, with their groups.
 
-        The lists last until this thread selects again."""
-        if count > len(_scratch.listed):
-            _scratch.listed, _scratch.groups = np.empty((2, count), np.uint32)
-        listed, groups = _scratch.listed, _scratch.groups
+        Of facts, only those can be kept that are `passing`. The lists last until this thread
+        selects again.
+        """
+        listed, groups = _scratch.lists
+        if count > len(listed):
+            listed, groups = _scratch.lists = tuple(np.empty((2, count), np.uint32))
         if cells.dense is None:
-            slicing.begin(listed, groups, first, count)
-            for axis, shares in self.shares.items():
+            axes = iter(self.shares.items())
+            axis, shares = next(axes, _NO_AXIS)
+            codes = cells.codes.get(axis)
+            count = slicing.begin(listed, groups, first, count, passing, codes, shares)
+            for axis, shares in axes:
                 count = slicing.narrow(listed, groups, count, cells.codes[axis], shares)
             return listed, groups, count
         listed[0], groups[0], count = 0, 0, 1
@@ -169,7 +177,11 @@ def reduce(cells: Cells, cut: Slice, parts: Sequence[str]) -> Reduced:
 
 
 def reduce_in_chunks(
-    cells: Cells, cut: Slice, parts: Sequence[str], ends: Sequence[int]
+    cells: Cells,
+    cut: Slice,
+    parts: Sequence[str],
+    ends: Sequence[int],
+    sieve: Callable[[slice], Array] | None,
 ) -> Reduced:
     """Like `reduce`, for the facts. A thread takes the cells between each two `ends`."""
     if cut.size > MAX_GROUPS // 8:
@@ -182,7 +194,8 @@ def reduce_in_chunks(
     def merge(span: tuple[int, int]) -> list[Array]:
         totals = [each.totals(cut.size) for each in columns]
         for first in range(*span, _CHUNK):
-            selected = cut.select(cells, first, min(_CHUNK, span[1] - first))
+            stop = min(first + _CHUNK, span[1])
+            selected = cut.select(cells, first, stop - first, sieve and sieve(slice(first, stop)))
             for column, total in zip(columns, totals, strict=True):
                 column.kernel(*selected, column.values, total)
         return [
@@ -190,8 +203,11 @@ def reduce_in_chunks(
             for c, t in zip(columns, totals, strict=True)
         ]
 
-    with ThreadPoolExecutor(len(ends) - 1) as pool:
-        pieces = zip(columns, *pool.map(merge, pairwise(ends)), strict=True)
+    is_empty = any(shares.max(initial=-1) < 0 for shares in cut.shares.values())
+    own, *others = [(0, 0)] if is_empty else pairwise(ends)
+    with ThreadPoolExecutor(len(ends)) as pool:
+        merged = pool.map(merge, others)
+        pieces = zip(columns, merge(own), *merged, strict=True)
     totals = {
         id(column): _COMBINE.get(column.kernel, np.add).reduce(each) for column, *each in pieces
     }

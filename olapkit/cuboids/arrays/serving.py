@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import threading
-from collections import Counter, OrderedDict
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from itertools import accumulate, groupby
-from typing import Any, TypeVar
 
 import duckdb
-import numpy as np
 import pyarrow as pa
 
 from olapkit.cuboids.arrays import finishing, holding, molap, spreading
+from olapkit.cuboids.arrays.facts import HeldFacts
 from olapkit.cuboids.arrays.members import Members
+from olapkit.cuboids.arrays.memory import Memory
 from olapkit.cuboids.arrays.molap import Cells, Slice
 from olapkit.cuboids.arrays.shortcut import Shortcut
 from olapkit.cuboids.design import Design
@@ -24,67 +22,15 @@ from olapkit.cuboids.router import Router
 from olapkit.cuboids.sources import Answered, CuboidTable, Facts, Session, Source
 from olapkit.cuboids.usage import UsageLog
 from olapkit.errors import OlapError
-from olapkit.kernels import slicing
 from olapkit.planning.plan import Plan, Scan
 from olapkit.planning.request import Request
 from olapkit.planning.scans import Rows
 from olapkit.schema.parse import parse_budget
 from olapkit.storage.database import Snapshot
 
-T = TypeVar("T")
 DEFAULT_MEMORY = "512MB"
-_READING_COST, _DISTINCT_COST = 8, 4
-"""Reading a column of the facts, and counting distinct values in SQL, cost so many plain queries.
-A column is read once the queries that missed it have cost as much."""
-_SMALL_AXIS = 256
 _MOST_ALONG = 500
 _BATCH_BYTES = 64_000_000
-
-
-class Memory:
-    """Holds what was read within `cap` bytes, and lets go of what has gone unused longest."""
-
-    def __init__(self, cap: int) -> None:
-        self.cap, self.bytes = cap, 0
-        self._held: OrderedDict[Hashable, tuple[Any, int]] = OrderedDict()
-        self._refused: set[Hashable] = set()
-        self._lock, self._reading = threading.Lock(), threading.RLock()
-
-    def __contains__(self, key: Hashable) -> bool:
-        return key in self._held
-
-    def get(self, key: Hashable, read: Callable[..., T], *arguments: Any) -> T:
-        with self._lock:
-            if key in self._held:
-                self._held.move_to_end(key)
-                found: T = self._held[key][0]
-                return found
-        # While one thread reads, the others do better to ask the engine than to wait.
-        if key in self._refused or not self._reading.acquire(blocking=False):
-            raise NeedsSql
-        try:
-            found = read(*arguments)
-        except (NeedsSql, duckdb.DataError):
-            self._refused.add(key)
-            raise NeedsSql from None
-        finally:
-            self._reading.release()
-        with self._lock:
-            if key not in self._held:
-                self._held[key] = found, _bytes(found)
-                self.bytes += self._held[key][1]
-            while self.bytes > self.cap:
-                self.bytes -= self._held.popitem(last=False)[1][1]
-        return found
-
-
-def _bytes(value: Any) -> int:
-    if isinstance(value, np.ndarray):
-        return value.nbytes
-    inside = (
-        value.values() if isinstance(value, Mapping) else value if isinstance(value, tuple) else ()
-    )
-    return sum(map(_bytes, inside))
 
 
 class Arrays:
@@ -96,7 +42,7 @@ class Arrays:
         self._members: dict[str, Members] = {}
         self._shortcuts: dict[str, Shortcut] = {}
         self._begun: set[str] = set()
-        self._missed: Counter[Hashable] = Counter()
+        self._facts: dict[str, HeldFacts] = {}
 
     def navigate(self, request: Request, usage: UsageLog) -> pa.Table | None:
         """The answer to a plain request, or None if it needs a plan, which also words mistakes."""
@@ -141,10 +87,14 @@ class Arrays:
 
     def holds(self, scan: Scan, source: Source) -> bool:
         """Whether a source is in memory now."""
-        return (
-            scan.fact,
-            source.number if isinstance(source, CuboidTable) else "order",
-        ) in self.memory
+        if isinstance(source, CuboidTable):
+            return (scan.fact, source.number) in self.memory
+        return scan.fact in self._facts and self._facts[scan.fact].is_held
+
+    def wait(self) -> None:
+        """Return when no column of the facts is being read."""
+        for each in list(self._facts.values()):
+            each.wait()
 
     def _reduce(self, scan: Scan, source: Source) -> Reduced:
         if scan.exclusion:
@@ -154,7 +104,7 @@ class Arrays:
         if isinstance(source, CuboidTable):
             return self._from_cuboid(scan, source)
         if isinstance(source, Facts):
-            return self._from_facts(scan, source)
+            return self._facts_of(source).reduce(scan)
         found: Reduced | None = (
             source.reduce(scan, self._snapshot, self.memory) if hasattr(source, "reduce") else None
         )
@@ -196,45 +146,12 @@ class Arrays:
                         self.memory.get((store.fact, number), found.__getitem__, number)
         return holding.read_cuboids(connection, store, [source.number])[source.number]
 
-    def _from_facts(self, scan: Scan, source: Facts) -> Reduced:
-        """The facts as the finest cuboid. Its columns are read one by one, as they are missed."""
-        members, fact = self._members_of(scan.fact), scan.fact
-        store, rows = members.store, source.cube.stored(fact).rows
-        design = Design.of(source.cube, store)
-        counted = next((part for part in design.parts if part.key in store.bitmaps), None)
-        for part in scan.parts:
-            stored = part.key in store.columns and part.kind in holding.KINDS
-            if not stored or (part.kind == "distinct" and part != counted):
+    def _facts_of(self, source: Facts) -> HeldFacts:
+        name = source.cube.name
+        if name not in self._facts:
+            if not getattr(self._snapshot, "is_local", True):
                 raise NeedsSql
-        # Of the axes whose codes fit a byte, the finest serves the most queries.
-        sizes = [axis.size for axis in store.axes]
-        axes = sorted(
-            range(len(sizes)), key=lambda at: -sizes[at] if sizes[at] <= _SMALL_AXIS else sizes[at]
-        )
-        cut = Slice.of(scan, members, axes)
-        read = [part for part in scan.parts if part.expressions and part.kind != "distinct"]
-        keys = [
-            (fact, "order"),
-            *((fact, "axis", axis) for axis in cut.shares),
-            *((fact, p.key) for p in read),
-        ]
-        missing = [key for key in keys if key not in self.memory]
-        self._missed.update(dict.fromkeys(missing, _DISTINCT_COST if counted in scan.parts else 1))
-        too_large = (
-            not rows or rows * (8 + len(sizes) // 2 + 8 * len(read)) > self.memory.cap * 3 // 4
-        )
-        if too_large or any(self._missed[key] < _READING_COST for key in missing):
-            raise NeedsSql
-        get, context = self.memory.get, (self._snapshot.connection, design)
-        order = get(keys[0], holding.read_order, *context, counted)
-        codes = {
-            a: get((fact, "axis", a), holding.read_codes, *context, order, a) for a in cut.shares
-        }
-        columns = {p.key: get((fact, p.key), holding.read_part, *context, order, p) for p in read}
-        columns[store.parts[0]] = holding.TALLY
-        if counted:
-            columns[counted.key] = holding.TALLY._replace(
-                kernel=slicing.count_sorted, values=order.values
-            )
-        cells = Cells(rows, codes, None, columns, holding.TALLY)
-        return molap.reduce_in_chunks(cells, cut, [part.key for part in scan.parts], order.cuts)
+            members = self._members_of(name)
+            design = Design.of(source.cube, members.store)
+            self._facts.setdefault(name, HeldFacts(design, members, self._snapshot, self.memory))
+        return self._facts[name]

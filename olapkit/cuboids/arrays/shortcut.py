@@ -120,17 +120,16 @@ class Shortcut:
         if not able:
             raise NeedsSql
         source = self._cuboids[(able & -able).bit_length() - 1]
-        axes, groupings, filters, headings, width = source.cuboid.axes, [], [], dict[str, int](), 0
+        axes, groupings, filters, width = source.cuboid.axes, [], [], 0
+        headings: dict[str, int] = {}
         for level in used[: len(request.by)]:
             groupings.append(groups := level.path.groups(axes))
             for heading, at in level.headings:
                 headings.setdefault(heading, width + at)
             width += len(groups.labels)
-        for level, (_, members) in zip(used[len(request.by) :], request.selections, strict=True):
-            groups = level.label.groups(axes)
-            if (flags := groups.flags(zip(members, strict=True), checked=False)) is None:
-                raise NeedsSql
-            filters.append((groups.axis, groups.numbers, flags))
+        for name, members in request.selections:
+            groups = self._levels[name].label.groups(axes)
+            filters.append((groups.axis, groups.numbers, groups.flags_of_labels(members)))
         cut = molap.Slice(groupings, filters)
         keys, values, length, _ = molap.reduce(self._hold(source, cut, parts), cut, parts)
         columns, names = [keys[at].to_arrow() for at in headings.values()], list(headings)

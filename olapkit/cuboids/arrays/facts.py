@@ -1,0 +1,155 @@
+"""The facts as the finest cuboid, for the scans that no other covers.
+
+A column is read once a query has missed it. That happens on a thread of its own, so no query
+waits for it: until the column is there, the engine answers.
+"""
+
+from __future__ import annotations
+
+import atexit
+import threading
+from collections import Counter
+from collections.abc import Callable, Hashable, Mapping
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import duckdb
+
+from olapkit.cuboids.arrays import holding, molap, sifting
+from olapkit.cuboids.arrays.members import Members
+from olapkit.cuboids.arrays.memory import Memory
+from olapkit.cuboids.arrays.molap import Cells, Slice
+from olapkit.cuboids.design import Design
+from olapkit.cuboids.labels import NeedsSql
+from olapkit.cuboids.reduced import Reduced
+from olapkit.errors import OlapError
+from olapkit.kernels import slicing
+from olapkit.planning.bound import Condition
+from olapkit.planning.plan import Scan
+from olapkit.planning.terms import COUNT, Part
+from olapkit.storage.database import Snapshot
+
+MISSES = 3
+"""Reading begins when so many queries have missed the facts. A column that lost its room in memory
+must be missed so many times as often before it is read again."""
+
+_SMALL_AXIS = 256
+
+Readers = Mapping[Hashable, Callable[..., Any]]
+"""For each column's key, what reads it, given a connection, the design and the facts' order."""
+
+
+class HeldFacts:
+    def __init__(
+        self, design: Design, members: Members, snapshot: Snapshot, memory: Memory
+    ) -> None:
+        self._design, self._members = design, members
+        self._snapshot, self._memory = snapshot, memory
+        cube, store = design.cube, design.store
+        self._rows = cube.stored(cube.name).rows
+        self._counted = next((part for part in design.parts if part.key in store.bitmaps), None)
+        # Of the axes whose codes fit a byte, the finest serves the most queries.
+        sizes = [axis.size for axis in store.axes]
+        self._axes = sorted(
+            range(len(sizes)), key=lambda at: -sizes[at] if sizes[at] <= _SMALL_AXIS else sizes[at]
+        )
+        self._missed: Counter[Hashable] = Counter()
+        self._times_read: Counter[Hashable] = Counter()
+        self._reader: threading.Thread | None = None
+        self._starting, self._is_stopped = threading.Lock(), False
+
+    @property
+    def is_held(self) -> bool:
+        return (self, None) in self._memory
+
+    def reduce(self, scan: Scan) -> Reduced:
+        if not all(map(self._can_merge, scan.parts)):
+            raise NeedsSql
+        cube, members = self._design.cube, self._members
+        of_levels = tuple(each for each in scan.conditions if members.determine(each, self._axes))
+        tests = [self._test(each) for each in scan.conditions if each not in of_levels]
+        cut = Slice.of(Scan(cube.name, scan.keys, of_levels), members, self._axes)
+        readers: dict[Hashable, Callable[..., Any]] = {
+            axis: partial(holding.read_codes, axis=axis) for axis in cut.shares
+        }
+        for part in scan.parts:
+            if part.expressions and part.kind != "distinct":
+                readers[part.key] = partial(holding.read_part, part=part)
+        for column in sifting.columns_of(test := sifting.all_of(tests)):
+            readers[column] = partial(holding.read_values, value=column)
+        order, held = self._held(readers)
+        columns = {**held, COUNT.key: holding.TALLY}
+        if self._counted:
+            columns[self._counted.key] = holding.TALLY._replace(
+                kernel=slicing.count_sorted, values=order.values
+            )
+        return molap.reduce_in_chunks(
+            Cells(self._rows, held, None, columns, holding.TALLY),
+            cut,
+            [part.key for part in scan.parts],
+            order.cuts,
+            sifting.sieve(test, held) if tests else None,
+        )
+
+    def wait(self) -> None:
+        """Return when no column is being read."""
+        if reader := self._reader:
+            reader.join()
+
+    def _can_merge(self, part: Part) -> bool:
+        if part.kind == "distinct":
+            return part == self._counted
+        repeats = any(each.tables & self._design.cube.many for each in part.expressions)
+        return part.kind in holding.KINDS and not part.is_volatile and not repeats
+
+    def _test(self, condition: Condition) -> sifting.Test:
+        cube = self._design.cube
+        return cube.model.remember(("test", cube.name, condition), sifting.test_of, cube, condition)
+
+    def _held(self, readers: Readers) -> tuple[holding.FactOrder, dict[Any, Any]]:
+        """The facts' order and the columns, or `NeedsSql` if one has yet to be read."""
+        held = {key: self._memory.find((self, key)) for key in (None, *readers)}
+        missing = [key for key, found in held.items() if found is None]
+        if not missing:
+            return held.pop(None), held
+        self._missed.update(missing)
+        due = {
+            key: readers[key]
+            for key in missing
+            if key in readers and self._missed[key] >= MISSES ** self._times_read[key]
+        }
+        # Room for the order, most axes, and a few columns more than one query needs.
+        fits = 0 < self._rows * (24 + len(self._axes) // 2) <= self._memory.cap * 3 // 4
+        if fits and (self._missed[None] >= MISSES if held[None] is None else due):
+            self._start(due)
+        raise NeedsSql
+
+    def _start(self, readers: Readers) -> None:
+        with self._starting:
+            if self._reader is None or not self._reader.is_alive():
+                reader = threading.Thread(target=self._read, args=[readers], daemon=True)
+                reader.start()
+                self._reader = reader
+
+    def _read(self, readers: Readers) -> None:
+        atexit.register(self._stop)
+        memory = self._memory
+        # The warehouse may be closed meanwhile, and a query reports any error of its own.
+        with suppress(NeedsSql, OlapError, duckdb.Error, KeyboardInterrupt):
+            context = self._snapshot.connection, self._design
+            order = memory.find((self, None))
+            order = order or memory.read((self, None), holding.read_order, *context, self._counted)
+            for key, read in readers.items():
+                if not self._is_stopped:
+                    self._missed[key] = 0
+                    self._times_read[key] += 1
+                    memory.read((self, key), read, *context, order)
+        atexit.unregister(self._stop)
+
+    def _stop(self) -> None:
+        """Python must not end while a thread is inside the engine."""
+        self._is_stopped = True
+        if self._reader and self._reader.ident:
+            self._snapshot.interrupt(self._reader.ident)
+        self.wait()
