@@ -14,6 +14,7 @@ from olapkit.cuboids.selection import Choice, Selector, Shape, default_workload
 from olapkit.cuboids.store import Axis, Bitmap, Cuboid, Store
 from olapkit.errors import OlapError
 from olapkit.planning.bound import BoundLevel
+from olapkit.planning.terms import Part
 from olapkit.schema.model import Materialization
 from olapkit.schema.parse import parse_budget
 
@@ -29,7 +30,7 @@ _WEIGHT_OF_USE = 3
 
 def build(job: Job, settings: Materialization) -> Store:
     """Choose cuboids by the settings, and compute them."""
-    chooser = _Chooser(job, settings)
+    chooser = Chooser(job, settings)
     if settings.strategy == "full":
         return cells.build(job, chooser.design(chooser.full()))
     budget = parse_budget(settings.budget or DEFAULT_BUDGET, job.fact_bytes())
@@ -40,7 +41,11 @@ def build(job: Job, settings: Materialization) -> Store:
     return replace(store, gain=selector.gain(chosen[: len(store.cuboids)]))
 
 
-class _Chooser:
+class Chooser:
+    """Surveys a fact, and chooses its cuboids. Another engine's overrides what differs there."""
+
+    most_cuboids, most_cells, has_bitmaps = 180, MAX_PARTIAL_CELLS, True
+
     def __init__(self, job: Job, settings: Materialization) -> None:
         self.job, self.cube, self.settings = job, job.cube, settings
         self.parts = storable_parts(self.cube, settings.measures)
@@ -49,14 +54,23 @@ class _Chooser:
         self.columns = [axis_columns(self.cube, level) for level in self.levels]
         self.columns += [(part.argument,) for part in self.distinct if part.argument]
         plain = [part for part in self.parts if part.kind != "distinct"]
-        surveyed, self.sizes = statistics.survey(job.connection, self.cube, self.columns, plain)
+        surveyed, self.sizes = self.survey(plain)
         count = len(self.levels)
         covers = [
             frozenset(each for each in own if each < count) for own in surveyed.covers[:count]
         ]
         self.lattice = replace(surveyed, covers=covers)
         self.values = surveyed.members[count:]
-        self.counts_distinct = bool(self.distinct) and max(self.values) <= MAX_DISTINCT_VALUES
+        self.counts_distinct = (
+            self.has_bitmaps and bool(self.distinct) and max(self.values) <= MAX_DISTINCT_VALUES
+        )
+
+    def survey(self, parts: Sequence[Part]) -> tuple[lattice.Lattice, list[statistics.PartSize]]:
+        return statistics.survey(self.job.connection, self.cube, self.columns, parts)
+
+    def room(self) -> int:
+        """The bytes that a full cube may take."""
+        return shutil.disk_usage(self.job.folder).free // 2
 
     def _levels(self) -> list[BoundLevel]:
         cube = self.cube
@@ -69,7 +83,7 @@ class _Chooser:
             {each.name: each for level in asked for each in (*level.ancestors, level)}.values()
         )
 
-    def _bytes(self, shape: Shape, count: float) -> float:
+    def bytes_of(self, shape: Shape, count: float) -> float:
         """Estimate a cuboid's bytes. Cells are sorted, so dense codes cost little."""
         space = math.prod(self.lattice.members[level] for level in shape.levels)
         spread = math.log2(self.lattice.rows / count + 1)
@@ -93,9 +107,9 @@ class _Chooser:
             # A few queries say little, so use outweighs the default only as it adds up.
             weight = _WEIGHT_OF_USE * use.times / (sum(each.times for each in used) + 20)
             workload[shape] = workload.get(shape, 0) + weight
-        selector = Selector(self.lattice, workload, self._bytes)
-        most = int(min(max(math.sqrt(self.job.rows) / 16, 24), 180))
-        return selector, selector.choose(budget, most, MAX_PARTIAL_CELLS)
+        selector = Selector(self.lattice, workload, self.bytes_of)
+        most = int(min(max(math.sqrt(self.job.rows) / 16, 24), self.most_cuboids))
+        return selector, selector.choose(budget, most, self.most_cells)
 
     def full(self) -> list[Choice]:
         number = {level.name: at for at, level in enumerate(self.levels)}
@@ -112,11 +126,11 @@ class _Chooser:
             (self.lattice.cells(each), each) for each in lattice.all_cuboids(ancestors)
         )
         chosen = [
-            Choice(Shape(levels), size, self._bytes(Shape(levels), size))
+            Choice(Shape(levels), size, self.bytes_of(Shape(levels), size))
             for size, levels in counted
         ]
         total, size = sum(each.cells for each in chosen), sum(each.bytes for each in chosen)
-        room = shutil.disk_usage(self.job.folder).free // 2
+        room = self.room()
         if self.settings.budget:
             room = min(room, parse_budget(self.settings.budget, self.job.fact_bytes()))
         if size > room or total > MAX_FULL_CELLS:
@@ -130,8 +144,8 @@ class _Chooser:
         room = min(room - int(size), max(self.job.fact_bytes(), 2**24))
         for at, choice in enumerate(chosen):
             shape = Shape(choice.shape.levels, True)
-            if (room := room - int(self._bytes(shape, choice.cells))) >= 0:
-                chosen[at] = Choice(shape, choice.cells, self._bytes(shape, choice.cells))
+            if (room := room - int(self.bytes_of(shape, choice.cells))) >= 0:
+                chosen[at] = Choice(shape, choice.cells, self.bytes_of(shape, choice.cells))
         return chosen
 
     def design(self, chosen: Sequence[Choice]) -> Design:

@@ -31,7 +31,7 @@ from olapkit.schema.expressions import to_sql
 from olapkit.schema.model import Materialization
 
 if TYPE_CHECKING:
-    from olapkit.cuboids.arrays.serving import Memory
+    from olapkit.cuboids.arrays.memory import Memory
     from olapkit.cuboids.arrays.shortcut import Shortcut
     from olapkit.cuboids.fragments_held import HeldFragments
     from olapkit.cuboids.reduced import Reduced

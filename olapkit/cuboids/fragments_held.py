@@ -9,8 +9,8 @@ import numpy as np
 
 from olapkit.cuboids.arrays import holding, molap
 from olapkit.cuboids.arrays.members import Members
+from olapkit.cuboids.arrays.memory import Memory
 from olapkit.cuboids.arrays.molap import Cells, Column, Slice
-from olapkit.cuboids.arrays.serving import Memory
 from olapkit.cuboids.design import Design
 from olapkit.cuboids.labels import Array, NeedsSql
 from olapkit.cuboids.reduced import Reduced, magnitude

@@ -28,8 +28,8 @@ def _strategy(name: str) -> Strategy:
     return cast(Strategy, import_module(f"olapkit.cuboids.{name}"))
 
 
-def materialize(job: Job, settings: Materialization) -> Store:
-    """Replace whatever a fact has stored."""
+def check_settings(settings: Materialization) -> None:
+    """Refuse an unknown strategy, and options that the strategy does not take."""
     if settings.strategy not in STRATEGIES:
         cause = f"There is no strategy '{settings.strategy}'."
         raise OlapError("bad-value", cause, suggest(settings.strategy, STRATEGIES, "strategies"))
@@ -40,6 +40,11 @@ def materialize(job: Job, settings: Materialization) -> Store:
         if given is not None and settings.strategy not in takers:
             cause = f"The strategy '{settings.strategy}' takes no {name}."
             raise OlapError("bad-value", cause, f"leave it out, or use {' or '.join(takers)}.")
+
+
+def materialize(job: Job, settings: Materialization) -> Store:
+    """Replace whatever a fact has stored."""
+    check_settings(settings)
     drop_store(job.connection, job.cube.name)
     if settings.strategy == "none":
         return Store(job.cube.name, settings)

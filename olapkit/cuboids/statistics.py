@@ -39,23 +39,41 @@ def survey(
 ) -> tuple[Lattice, list[PartSize]]:
     """The lattice over `axes`, and the sizes of `parts`, which are no distinct counts."""
     rows = cube.stored(cube.name).rows
-    measured = [part for part in parts if _is_exact_number(part)]
+    numbers = measured(parts)
     wide = FactRows(cube, Scan(cube.name, (), ()), wide=True)
     hashes = [call("HASH", *(each.tree() for each in axis)) for axis in axes]
     amounts = [
-        exp.cast(wide.argument(part.argument), "double") for part in measured if part.argument
+        exp.cast(wide.argument(part.argument), "double") for part in numbers if part.argument
     ]
     used = (
         *(each for axis in axes for each in axis),
-        *(e for p in measured for e in p.expressions),
+        *(e for p in numbers for e in p.expressions),
     )
     query = star.facts(cube, {table for each in used for table in each.tables}, _sample(cube, rows))
     query.set(
         "expressions",
         [star.named(each, f"c{at}") for at, each in enumerate([*hashes, *amounts, exp.convert(1)])],
     )
-    columns = list(connection.sql(to_sql(query)).fetchnumpy().values())
+    return estimate(cube, axes, parts, list(connection.sql(to_sql(query)).fetchnumpy().values()))
 
+
+def measured(parts: Sequence[Part]) -> list[Part]:
+    """The parts whose size depends on their values, which are exact numbers."""
+    return [
+        part
+        for part in parts
+        if part.kind != "count" and is_numeric(part.type) and part.type not in ("DOUBLE", "FLOAT")
+    ]
+
+
+def estimate(
+    cube: Cube,
+    axes: Sequence[Sequence[Expression]],
+    parts: Sequence[Part],
+    columns: Sequence[NDArray[Any]],
+) -> tuple[Lattice, list[PartSize]]:
+    """The survey of a sample: a column of hashes for each axis, then the `measured` values."""
+    rows = cube.stored(cube.name).rows
     codes = [np.unique(each, return_inverse=True)[1] for each in columns[: len(axes)]]
     members = [
         min(_distinct(each, rows), _most_members(cube, axis))
@@ -68,7 +86,7 @@ def survey(
     }
     fields = [frozenset(each.sql for each in axis) for axis in axes]
     covers = [frozenset(at for at, other in enumerate(fields) if other <= own) for own in fields]
-    magnitudes = dict(zip(measured, columns[len(axes) :], strict=False))
+    magnitudes = dict(zip(measured(parts), columns[len(axes) :], strict=False))
     return Lattice(covers, rows, members, pairs), [
         _size(part, magnitudes.get(part)) for part in parts
     ]
@@ -78,10 +96,8 @@ def _sample(cube: Cube, rows: int) -> exp.Expr:
     table = layout.table(cube.name)
     if rows <= SAMPLE:
         return table
-    chosen = exp.Mod(
-        this=call("HASH", layout.column(layout.ROW)), expression=exp.convert(rows // SAMPLE)
-    )
-    return star.subquery(star.restrict(star.select([exp.Star()], table), [chosen.eq(0)]), cube.name)
+    chosen = call("HASH", layout.column(layout.ROW)) < (2**64 - 1) // (rows // SAMPLE)
+    return star.subquery(star.restrict(star.select([exp.Star()], table), [chosen]), cube.name)
 
 
 def _distinct(codes: NDArray[Any], rows: int) -> float:
@@ -95,10 +111,6 @@ def _distinct(codes: NDArray[Any], rows: int) -> float:
 def _most_members(cube: Cube, axis: Sequence[Expression]) -> int:
     tables = {table for each in axis for table in each.tables}
     return cube.stored(tables.pop() if len(tables) == 1 else cube.name).rows + 1
-
-
-def _is_exact_number(part: Part) -> bool:
-    return part.kind != "count" and is_numeric(part.type) and part.type not in ("DOUBLE", "FLOAT")
 
 
 def _size(part: Part, values: NDArray[Any] | None) -> PartSize:

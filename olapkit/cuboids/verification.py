@@ -23,11 +23,13 @@ class Verdict(NamedTuple):
 
 def verify(cube: Cube, source: Source, session: Session) -> Verdict:
     """Count a source's cells, and those that are missing, extra or unequal."""
-    counts = [_compare(cube, source, scan, session) for scan in source.checks()]
+    statements = (comparison_sql(cube, source, scan, session) for scan in source.checks())
+    counts = [session.connection.execute(sql).fetchall()[0] for sql in statements]
     return Verdict(cube.name, source.name, sum(n for n, _ in counts), sum(n for _, n in counts))
 
 
-def _compare(cube: Cube, source: Source, scan: Scan, session: Session) -> tuple[int, int]:
+def comparison_sql(cube: Cube, source: Source, scan: Scan, session: Session) -> str:
+    """A statement that counts a scan's cells, and those in which the source and facts differ."""
     stored = to_sql(scan_sql(scan, source.rows(scan, session)))
     actual = to_sql(scan_sql(scan, FactRows(cube, scan, session.wide)))
     keys = " AND ".join(f"s.k{at} IS NOT DISTINCT FROM f.k{at}" for at in range(len(scan.keys)))
@@ -40,10 +42,6 @@ def _compare(cube: Cube, source: Source, scan: Scan, session: Session) -> tuple[
             near = f"abs(s.v{at} - f.v{at}) <= {TOLERANCE} * greatest({largest}, 1)"
             test += f" OR coalesce({near}, false)"
         equal.append(f"({test})")
-    result = session.connection.execute(
-        f"""WITH _s AS ({stored}), _f AS ({actual})
+    return f"""WITH _s AS ({stored}), _f AS ({actual})
             SELECT count(*), count(*) FILTER (WHERE NOT ({" AND ".join(equal)}))
             FROM _s s FULL JOIN _f f ON {keys or "true"}"""
-    )
-    cells, wrong = result.fetchall()[0]
-    return cells, wrong
