@@ -14,17 +14,20 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import partial
 from operator import call
+from typing import TypeAlias
 
 import numpy as np
 
 from olapkit.kernels.coded import Cells, Levels, Rows
-from olapkit.kernels.native import Codes, cores
+from olapkit.kernels.native import cores
 from olapkit.kernels.parts import Part, Tallies
 from olapkit.kernels.tables import Bitmaps, Block, Table, table_bytes
 
 CHUNK_ROWS = 1 << 18
 """A good length for the batches of facts."""
 _CARRIER_CELLS = 1 << 16
+_Source: TypeAlias = Table | Block | Future[Block]
+"""A cuboid's own table, or the rows or cells that it is summed from."""
 
 
 @dataclass(eq=False)
@@ -136,10 +139,16 @@ class _Pass(ThreadPoolExecutor):
         places = volume(self._levels, node.levels)
         return table_bytes(places, node.cells, self._rows, self._tallies.layout)
 
-    def sum_facts(self, roots: Sequence[_Node], read: Callable[[], Iterable[Rows]]) -> list[Table]:
-        """A table for each root. Starts afresh if a NULL or a large value needs wider tallies."""
+    def sum_facts(
+        self, roots: Sequence[_Node], read: Callable[[], Iterable[Rows]]
+    ) -> list[_Source]:
+        """A source for each root. Starts afresh if a NULL or a large value needs wider tallies.
+
+        Facts that come in one batch are themselves the source, so that few tables exist at once.
+        """
         tables: list[Table] = []
         summing: Iterable[None] = ()
+        whole = None
         for batch in read():
             held = zip(self._tallies.parts, batch.values, strict=True)
             parts = tuple(
@@ -151,7 +160,8 @@ class _Pass(ThreadPoolExecutor):
                     list(summing)
                     tables.clear()
                     return self.sum_facts(roots, read)
-            tables = tables or [self._table(root, self._rows) for root in roots]
+            if not tables and batch.length < self._rows:
+                tables = [self._table(root, self._rows) for root in roots]
             block = self._block(batch)
             list(summing)  # The last chunk was being summed while this one was read.
             jobs = [partial(table.add, block) for table in tables]
@@ -159,15 +169,16 @@ class _Pass(ThreadPoolExecutor):
                 pairs = zip(own, batch.distinct, strict=True)
                 jobs += [partial(bitmaps.add, block, values) for bitmaps, values in pairs]
             summing = self.map(call, jobs)
+            whole = block if batch.length == self._rows else whole
         list(summing)
-        return tables or [self._table(root, 0) for root in roots]
+        return [*tables] or [whole or self._table(root, 0) for root in roots]
 
     def roll_up(
-        self, roots: Sequence[_Node], tables: list[Table]
+        self, roots: Sequence[_Node], sources: list[_Source]
     ) -> Iterator[tuple[tuple[int, ...], Cells]]:
         """Yield the wanted cuboids in and below `roots`, a few ahead of the caller."""
-        stack: list[tuple[_Node, Table | Future[Block]]] = list(zip(roots, tables, strict=True))
-        tables.clear()
+        stack = list(zip(roots, sources, strict=True))
+        sources.clear()
         ready: deque[tuple[_Node, Future[Block]]] = deque()
         while stack or ready:
             while stack and len(ready) <= cores():
@@ -195,18 +206,20 @@ class _Pass(ThreadPoolExecutor):
             codes[level] = batch.codes[level]
             if parent is not None and self._parent_codes[level].min() < 0:
                 self._parent_codes[level][codes[level]] = batch.codes[parent]
+        counts = 1 if batch.counts is None else batch.counts
         tallies = np.empty((batch.length, self._tallies.layout.width), np.int64)
-        return Block(range(len(codes)), codes, self._tallies.encode(batch.values, tallies))
+        return Block(range(len(codes)), codes, self._tallies.encode(batch.values, tallies, counts))
 
-    def _cells(self, node: _Node, source: Table | Future[Block]) -> Block:
-        if isinstance(source, Future):  # It was submitted earlier, so it is at least running.
-            parent = source.result()
+    def _cells(self, node: _Node, source: _Source) -> Block:
+        if not isinstance(source, Table):
+            # A parent was submitted earlier, so it is at least running.
+            parent = source.result() if isinstance(source, Future) else source
             source = self._table(node, len(parent.tallies))
             source.add(parent)
-        found, tallies = source.cells()
-        codes: dict[int, Codes] = dict(found)
-        for level in found:
+        finest = _finest(self._levels, node.levels)
+        block = source.cells(sorted(node.levels.difference(finest)))
+        lines = dict(zip(block.levels, block.codes, strict=True))
+        for level in finest:
             for above in self._levels.ancestors(level):
-                codes[above], level = self._parent_codes[level].take(codes[level]), above
-        lines = np.array(list(codes.values()), np.int32).reshape(len(codes), len(tallies))
-        return Block(list(codes), lines, tallies)
+                lines[above][:], level = self._parent_codes[level].take(lines[level]), above
+        return block

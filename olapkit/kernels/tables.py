@@ -33,6 +33,7 @@ _BLOCK = 1024
 _AHEAD = 24
 _MOST_SLOTS = 1 << 21
 _SMALL = 1 << 16
+_EXACT = 1 << 31
 
 
 class Block(NamedTuple):
@@ -87,19 +88,18 @@ class Table:
                 return
             self._grow(2 * len(self._places))
 
-    def cells(self) -> tuple[dict[int, Codes], Words]:
-        """The codes, by level, and the tallies of the cells that have facts, in order."""
+    def cells(self, more: Sequence[int] = ()) -> Block:
+        """The cells that have facts, in order. The lines of `more` levels are left to be filled."""
         if self._dense:
             places = np.flatnonzero(self._tallies[:, 0])
             tallies = self._tallies.take(places, axis=0)
         else:
             places, order = _sorted(self._places[: self._used])
             tallies = self._tallies.take(order, axis=0)
-        codes: dict[int, Codes] = {}
-        for level, size in zip(self._levels[::-1], self._sizes[::-1], strict=True):
-            before = places // size
-            codes[level], places = (places - before * size).astype(np.int32), before
-        return codes, tallies
+        levels = [*self._levels, *more]
+        codes = np.empty((len(levels), len(places)), np.int32)
+        _split(places, self._sizes, codes)
+        return Block(levels, codes, tallies)
 
     def _grow(self, room: int) -> None:
         known, tallies = self._places[: self._used], self._tallies[: self._used]
@@ -183,6 +183,23 @@ def _mark(
             value = values[done + number]
             if value >= 0:
                 marks[found[number] * bitmaps.shape[1] + (value >> 3)] |= 128 >> (value & 7)
+
+
+@kernel
+def _split(places: Words, sizes: Words, codes: Codes) -> None:
+    """Find the codes of `places`, which are in order, and are used up."""
+    for first in range(0, len(places), _BLOCK):
+        rest, length = ahead(pointer(places), first), min(_BLOCK, len(places) - first)
+        for axis in range(len(sizes) - 1, -1, -1):
+            line, size = ahead(pointer(codes), axis * len(places) + first), sizes[axis]
+            if rest[length - 1] < _EXACT:  # Floats divide several at once, and are exact here.
+                inverse = 1 / size
+                for number in range(length):
+                    before = np.int32((np.int32(rest[number]) + 0.5) * inverse)
+                    line[number], rest[number] = rest[number] - before * size, before
+            else:
+                for number in range(length):
+                    rest[number], line[number] = divmod(rest[number], size)
 
 
 @hot
