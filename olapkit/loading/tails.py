@@ -22,6 +22,7 @@ LARGE = 1_000_000
 """Below so many bytes, a file is read whole."""
 
 _HEAD = 20_000
+_BY_LINE = ("csv", "tsv", "jsonl", "log")
 
 
 @dataclass(frozen=True)
@@ -69,6 +70,9 @@ def stage_new_rows(
         if excerpts:
             inputs = [excerpts.get(at, each).input for at, each in enumerate(arrivals)]
             staged = read(inputs)
+            if staged.misfits and any(cut.input.format == "log" for cut in excerpts.values()):
+                staged.close()  # its notes number the malformed lines as the excerpt does
+                return read([each.input for each in arrivals])
             for index in excerpts:
                 arrivals[index].is_tail = True
             return _without_heads(staged, excerpts)
@@ -81,7 +85,7 @@ def _cut(store: Store, arrival: Arrival) -> _Excerpt | None:
     given, earlier = arrival.input, arrival.earlier
     if not (given.path and earlier and arrival.kind == "grown" and earlier.size >= LARGE):
         return None
-    is_lines = given.format in ("csv", "tsv", "jsonl") and given.path.suffix.lower() != ".gz"
+    is_lines = given.format in _BY_LINE and given.path.suffix.lower() != ".gz"
     is_plain = not given.source.footer and given.source.encoding in (None, "utf-8", "cp1252")
     if arrival.reread or store.feed.history or not (is_lines and is_plain):
         return None
@@ -91,7 +95,7 @@ def _cut(store: Store, arrival: Arrival) -> _Excerpt | None:
         head = head[: head.rfind(b"\n") + 1]
         path.write_bytes(head)
         # A cut inside a quoted field fails here. As text, no value is in doubt.
-        excerpt = replace(given, path=path)
+        excerpt = replace(given, path=path, source=replace(given.source, format=given.format))
         with stage(store.work.connection, [excerpt], dict.fromkeys(store.own, TEXT)) as staged:
             rows = store.work.value(f"SELECT count(*) FROM ({staged.select})")
         if not rows:

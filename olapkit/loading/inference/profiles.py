@@ -57,7 +57,7 @@ class Column:
             return (
                 words.is_key(self.word)
                 or self.word.split("_")[-1] in words.ORDINALS
-                or self.word in words.EVENTS
+                or self.word in (*words.EVENTS, "status")
             )
         return self.type in (TEXT, BOOLEAN) or (is_number(self.type) and words.is_key(self.word))
 
@@ -147,6 +147,11 @@ def _apart(found: Found) -> Iterator[Found]:
 
 def _read(connection: Connection, found: Found, notes: list[str]) -> tuple[Staged, dict[str, Any]]:
     """Stage a table, with the codes for missing values and the types that it turns out to need."""
+    if all(each.path and each.format == "log" for each in found.inputs):
+        # Servers do cut lines short, and nobody mends a log.
+        staged = stage(connection, found.inputs, keep_misfits=True)
+        notes += (note for note in staged.notes if "malformed" in note)
+        return staged, {"source": _source(found), "on_error": "quarantine"}
     staged = _without_footers(connection, found, notes)
     missing = {
         name: list(strays)

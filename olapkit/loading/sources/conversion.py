@@ -33,7 +33,7 @@ from olapkit.loading.sources.grids import BLANKS
 from olapkit.loading.sources.guessing import guess_all, typical
 from olapkit.loading.sources.inputs import Input
 from olapkit.loading.sources.numbers import MAX_EXPONENT_SCALE
-from olapkit.loading.sources.raw import FILE, Raw, Scratch
+from olapkit.loading.sources.raw import FILE, UNREAD, Raw, Scratch
 from olapkit.loading.sources.readings import Clues, Reading
 
 SAMPLE_ROWS = 1_000
@@ -111,6 +111,12 @@ class Conversion:
         pairs = zip(self.wanted, found, strict=True)
         return next(Misfit(file, row, *pair) for pair in pairs if pair[1] is not None)
 
+    def first_unread(self) -> tuple[Place, str] | None:
+        """The first line that the reader could not cut into fields, and its text."""
+        first = f"SELECT {ROW}, {UNREAD} FROM ({self.rows}) WHERE {UNREAD} IS NOT NULL ORDER BY 1"
+        found = self.scratch.rows(f"{first} LIMIT 1") if self.raw.unread else []
+        return next(((self.place(row), text) for row, text in found), None)
+
     def check_doubts(self) -> None:
         """Refuse a column that all its rows leave open to two readings."""
         for column, reading in self.readings.items():
@@ -172,6 +178,9 @@ class Conversion:
         failed = " OR ".join(f"(t{c} IS NULL AND {c} IS NOT NULL)" for c in checked) or "false"
         texts = ", ".join(f"{column}::VARCHAR" for column in self.wanted)
         kept = [f"t{column} AS {column}" for column in self.wanted]
+        if self.raw.unread:
+            failed += f" OR {UNREAD} IS NOT NULL"
+            kept.append(UNREAD)
         kept.append(f"CASE WHEN {failed} THEN [{texts}] END AS {REFUSED}")
         if self.raw.numbered or self.file == FILE:
             kept.append(_NUMBERING)
@@ -183,7 +192,7 @@ class Conversion:
             number = "" if self.raw.numbered else f", rowid - {self._first_row()} AS {ROW}"
             self.rows = f"SELECT *{number} FROM {self.table}"
         any_refused = f"SELECT 1 FROM ({self.rows}) WHERE {REFUSED} IS NOT NULL LIMIT 1"
-        self.has_misfits = bool(checked and self.scratch.rows(any_refused))
+        self.has_misfits = bool((checked or self.raw.unread) and self.scratch.rows(any_refused))
 
     def _first_row(self) -> str:
         """SQL for the rowid at which a row's file starts."""
@@ -274,6 +283,8 @@ class Conversion:
             if cases:
                 value = f"CASE {' '.join(cases)} ELSE {value} END"
             columns.append(f"{value} AS {column}")
+        if self.raw.unread:
+            columns.append(UNREAD)
         if self.raw.numbered or self.file == FILE:
             columns.append(_NUMBERING)
         return f"SELECT {', '.join(columns)} FROM ({self.raw.select})"

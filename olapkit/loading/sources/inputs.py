@@ -20,6 +20,7 @@ _FORMAT_OF_SUFFIX = {
     ".pq": "parquet",
     ".ndjson": "jsonl",
 }
+_LOG = re.compile(r"(\.log|access_log)([.-][0-9][0-9-]*)?$")  # with a rotation's number or date
 VARIABLE = re.compile(r"\$\{(\w+)\}")
 
 
@@ -74,7 +75,7 @@ def expand(source: Source, base: Path, missing_ok: bool = False) -> list[Input]:
         fix = "download the file, or for a database write {url: ..., table: ...} in the schema."
         raise OlapError("bad-source", "This is a URL, not a path.", fix, source.place)
     pattern = Path(written).expanduser()
-    paths = _matches(pattern, base)
+    paths = _matches(pattern, base, source.format)
     if not paths and not missing_ok:
         raise _not_found(pattern, base, source.place)
     return [Input(_shown(path), source, path.resolve()) for path in paths]
@@ -110,16 +111,21 @@ def substitute(text: str, place: Place | None) -> str:
 
 
 def _format_of(path: Path) -> str | None:
-    return _FORMAT_OF_SUFFIX.get(Path(path.name.lower().removesuffix(".gz")).suffix)
+    name = path.name.lower().removesuffix(".gz")
+    return "log" if _LOG.search(name) else _FORMAT_OF_SUFFIX.get(Path(name).suffix)
 
 
-def _matches(pattern: Path, base: Path) -> list[Path]:
+def _matches(pattern: Path, base: Path, format_: str | None) -> list[Path]:
     path = base / pattern
     if path.is_file():
         return [path]
     if path.is_dir():
         names = glob.glob("**/*", root_dir=path, recursive=True)  # noqa: PTH207
         found = [path / name for name in names if is_data_file(name)]
+        # A log among other files is most often that of the program which wrote them.
+        found = [
+            each for each in found if (_format_of(each) == "log") == (format_ == "log")
+        ] or found
     else:
         names = glob.glob(str(pattern), root_dir=base, recursive=True)  # noqa: PTH207
         found = [base / name for name in names]

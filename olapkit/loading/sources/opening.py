@@ -80,6 +80,14 @@ def _read(input_: Input, scratch: Scratch) -> Raw:
         from olapkit.loading.sources.objects import read_json
 
         return read_json(input_, scratch)
+    if input_.format == "log":
+        from olapkit.loading.sources.logs import read_log
+
+        return read_log(input_, scratch)
+    if input_.format == "gspan":
+        from olapkit.loading.sources.gspan import read_gspan
+
+        return read_gspan(input_, scratch)
     return (read_parquet if input_.format == "parquet" else read_delimited)(input_, scratch)
 
 

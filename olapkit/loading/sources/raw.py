@@ -24,6 +24,7 @@ from olapkit.loading.sources.inputs import Input
 from olapkit.loading.sources.numbers import MAX_EXPONENT_SCALE
 
 FILE = "file_index"  # DuckDB's count of the files in a scan
+UNREAD = "_unread"  # the text of a line that could not be cut into fields, else NULL
 MAX_COLUMNS = 2_000
 _BATCH_CELLS = 400_000
 
@@ -48,6 +49,7 @@ class Raw:
     may_have_footer: bool = False
     retry: Callable[[], Raw] | None = None  # a slower reader, for when `select` fails
     is_small: bool = False  # `retry` is the quicker for so few rows
+    unread: str | None = None  # what is wrong with such a line, if `select` gives UNREAD too
     notes: list[str] = field(default_factory=list)
 
 

@@ -15,7 +15,7 @@ from olapkit.loading.sources.columns import (
     wider,
 )
 from olapkit.loading.sources.conversion import REFUSED, Conversion
-from olapkit.loading.sources.raw import Scratch
+from olapkit.loading.sources.raw import UNREAD, Scratch
 
 _MAX_BRANCHES = 50  # a longer UNION takes more time to plan than to copy
 
@@ -38,12 +38,16 @@ def misfits_sql(part: Conversion, index: int) -> str:
     names = [literal(wanted.name) for wanted in part.wanted.values()]
     values = [f"{REFUSED}[{position}]" for position in range(1, len(names) + 1)]
     reasons = [literal(_reason(part, column)) for column in part.wanted]
+    value, reason = first(values), first(reasons)
+    record = f"to_json(map([{', '.join(names)}], {REFUSED}))"
+    if part.raw.unread:
+        value = f"coalesce({UNREAD}, {value})"
+        reason = f"if({UNREAD} IS NULL, {reason}, {literal(part.raw.unread)})"
+        record = f"if({UNREAD} IS NULL, {record}, to_json({{'line': {UNREAD}}}))"
     return (
         f"SELECT ({index} + {part.file})::INTEGER AS {INPUT}, {ROW},"
-        f' {first(names)} AS "column",'
-        f' {first(values)} AS "value", {first(reasons)} AS reason,'
-        f" to_json(map([{', '.join(names)}], {REFUSED}))::VARCHAR AS record"
-        f" FROM ({part.rows}) WHERE {REFUSED} IS NOT NULL"
+        f' {first(names)} AS "column", {value} AS "value", {reason} AS reason,'
+        f" {record}::VARCHAR AS record FROM ({part.rows}) WHERE {REFUSED} IS NOT NULL"
     )
 
 

@@ -120,6 +120,14 @@ def stage(
 
 
 def _misfit_error(part: Conversion) -> OlapError:
+    if unread := part.first_unread():
+        place, text = unread
+        excerpt = text if len(text) <= 120 else f"{text[:60]} ... {text[-55:]}"
+        fix = (
+            "mend the line, or set such lines aside with 'on_error: quarantine', "
+            "as the schema from 'olapkit init FILE' does."
+        )
+        return OlapError("bad-line", f"{excerpt!r} {part.raw.unread}.", fix, place)
     file, row, column, value = part.first_misfit()
     name, type_ = part.wanted[column].name, part.readings[column].type or TEXT
     shown = repr(value if len(value) <= 80 else value[:77] + "...")
