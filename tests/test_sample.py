@@ -1,6 +1,7 @@
 """The sample data, the schemas over it, and the demo."""
 
 import runpy
+from collections import Counter
 from pathlib import Path
 
 import duckdb
@@ -38,6 +39,22 @@ def test_the_script_writes_the_files_that_are_kept(tmp_path):
         script["save"](table, tmp_path / name)
         read = pq.read_table if name.endswith(".parquet") else Path.read_text
         assert read(tmp_path / name) == read(SAMPLE / name), name
+
+
+def test_the_logs_script_writes_the_log_that_is_kept():
+    script = runpy.run_path(str(SAMPLE / "clickstream/generate.py"))
+    assert "".join(script["make_lines"]()) == (SAMPLE / "clickstream/access.log").read_text()
+
+
+def test_the_clickstream_counts_the_lines_of_the_log():
+    expected = Counter()
+    for line in (SAMPLE / "clickstream/access.log").read_text().splitlines():
+        fields = line.split()
+        folders = fields[6].split("/")[1:-1]
+        expected[folders[0] if folders else "(top)", int(fields[8])] += 1
+    with olapkit.build(SCHEMAS / "clickstream.yaml") as warehouse:
+        query = warehouse.cube("clicks").measures("requests").by("page.section", "status")
+        assert {row[:2]: row[2] for row in rows(query.to_arrow())} == expected
 
 
 def test_the_planted_fall_is_coffees_worst_month_in_any_region():
@@ -93,6 +110,8 @@ def test_the_demo_shows_a_pivot_and_keeps_the_users_changes(tmp_path):
     first = CliRunner().invoke(main, ["demo", str(tmp_path / "demo")])
     assert f"${revenue:,.2f}" in first.stdout
     assert CliRunner().invoke(main, ["demo", str(tmp_path / "demo")]).stdout == first.stdout
+
+    olapkit.build(tmp_path / "demo/schemas/clickstream.yaml").close()
 
     schema = tmp_path / "demo/schemas/galaxy.yaml"
     schema.write_text("mine")

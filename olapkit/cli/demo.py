@@ -60,7 +60,7 @@ def _sample_files() -> dict[Path, Path]:
         path.relative_to(root): path
         for name in ("sample_data", "schemas")
         for path in sorted((root / name).rglob("*"))
-        if path.suffix in (".csv", ".parquet", ".yaml", ".md", ".py")
+        if path.suffix in (".csv", ".parquet", ".log", ".yaml", ".md", ".py")
     }
 
 
