@@ -1,0 +1,34 @@
+"""Help for the parameters that several methods share."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+
+from olapkit.mining.methods import F
+
+
+def explained(**helps: str) -> Callable[[F], F]:
+    """A decorator that puts these before a docstring's own `Args:`, which take precedence."""
+
+    def explain(function: F) -> F:
+        taken = inspect.signature(function).parameters
+        lines = "".join(f"    {name}: {text}\n" for name, text in helps.items() if name in taken)
+        function.__doc__ = (inspect.getdoc(function) or "").replace("Args:\n", f"Args:\n{lines}")
+        return function
+
+    return explain
+
+
+reads_text = explained(
+    text="The column, level or `name = expression` that holds the text.",
+    document="The levels or columns that name a document, whose rows are read as one text. By "
+    "default the query's levels, or else each row is one.",
+    language="The language of the stop words and the stemmer, by name or as a code such as de.",
+    stem="Cut words down to their stems.",
+    ngrams="Also take runs of up to so many tokens as terms.",
+    stop_words="More words to leave out.",
+    keep_stop_words="Keep the language's stop words.",
+    min_documents="Leave out terms that are in fewer documents: a count, or a share such as 1%.",
+    seed="Decides the random choices.",
+)

@@ -1,0 +1,136 @@
+"""Documents that are like each other, or like a given text."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from olapkit.api import Query
+from olapkit.errors import OlapError, Place, suggest
+from olapkit.mining.methods import bad_value, method, within
+from olapkit.mining.patterns.compiled import Floats, Ints, compiled, each, spans
+from olapkit.mining.preparation.columns import texts
+from olapkit.mining.results import Mined
+from olapkit.mining.text.corpus import Corpus, Matrix, bag_of, read_corpus, weighted
+from olapkit.mining.text.helps import reads_text
+from olapkit.mining.text.words import Analyzer
+from olapkit.mining.thresholds import Share, share
+
+_MOST_PRODUCTS = 5 * 10**10
+_MOST_PAIRS = 50_000_000
+_Rows = tuple[Ints, Ints, Floats]
+
+
+@method
+@reads_text
+def similar_documents(
+    q: Query,
+    *,
+    text: str,
+    document: Sequence[str] = (),
+    like: str | None = None,
+    to: str | int | None = None,
+    top: int = 5,
+    min_similarity: Share = 0.0,
+    language: str = "english",
+    stem: bool = False,
+    ngrams: int = 1,
+    stop_words: Sequence[str] = (),
+    keep_stop_words: bool = False,
+) -> Mined:
+    """Find the documents that are nearest to a text, to one document, or to each.
+
+    The `similarity` is the cosine of TF-IDF vectors, and the search is exact. Documents that share
+    no term are not similar. `text` is how the `similar` document begins.
+
+    Args:
+        like: A text to search for.
+        to: The name of a document to search for.
+        top: The most documents to give for each.
+        min_similarity: The least cosine, from 0 to 1.
+
+    Examples:
+        olapkit mine similar-documents reviews.csv --text comment --like "late parcel"
+    """
+    within("top", top, 1)
+    least = float(share(min_similarity, "min_similarity"))
+    if like is not None and to is not None:
+        raise bad_value("to", to, "give only one of 'like' and 'to'.")
+    analyzer = Analyzer(language, stem, ngrams, stop_words, keep_stop_words)
+    corpus = read_corpus(q, text, document)
+    bag = corpus.bag(analyzer)
+    weights = bag.tfidf()
+    if like is None:
+        own = np.arange(corpus.size) if to is None else _named(corpus, to)
+        asked, names = weights[own], corpus.documents.members.take(own)
+    else:
+        own, names = np.array([-1]), pa.array([like])
+        asked = weighted(bag_of(names, analyzer).over(bag.terms), bag.idf)
+    top = max(min(top, corpus.size), 1)
+    if bag.spread[asked.indices].sum() > _MOST_PRODUCTS or len(own) * top > _MOST_PAIRS:
+        cause = f"There are too many pairs among {corpus.describe()} to compare or to list."
+        fix = "search with 'like' or 'to', lower 'top', or take a smaller slice."
+        raise OlapError("too-large", cause, fix, Place("top"))
+    found, scores = np.full((len(own), top), -1, np.int32), np.zeros((len(own), top))
+    queries, holders, own = _rows(asked), _rows(weights.T.tocsr()), own.astype(np.int32)
+
+    def search(span: slice) -> None:
+        _nearest(queries, holders, own, corpus.size, (span.start, span.stop), found, scores)
+
+    each(search, spans(len(own), 500))
+    rows, ranks = np.nonzero((found >= 0) & (scores >= least))
+    columns = {
+        "document": names.take(rows),
+        "similar": corpus.documents.members.take(found[rows, ranks]),
+        "similarity": scores[rows, ranks],
+        "text": corpus.excerpts().take(found[rows, ranks]),
+    }
+    summary = f"The nearest among {corpus.describe()}"
+    return Mined(q, pa.table(columns), summary, {"similarity": ".3f"})
+
+
+def _named(corpus: Corpus, name: str | int) -> Ints:
+    names = texts(corpus.documents.members).to_pylist()
+    if str(name) not in names and names:
+        raise bad_value("to", name, suggest(str(name), names[:10_000], "documents"))
+    return np.array([names.index(str(name))] if names else [], np.int32)
+
+
+def _rows(matrix: Matrix) -> _Rows:
+    return matrix.indptr.astype(np.int32), matrix.indices.astype(np.int32), matrix.data
+
+
+@compiled
+def _nearest(
+    queries: _Rows,
+    holders: _Rows,
+    own: Ints,
+    size: int,
+    span: tuple[int, int],
+    found: Ints,
+    scores: Floats,
+) -> None:
+    """Add up each query's products along its terms' documents. Of equals, the earlier wins."""
+    (starts, terms, weights), (firsts, documents, values) = queries, holders
+    sums, touched, last = np.zeros(size), np.empty(size + 1, np.int32), found.shape[1] - 1
+    for query in range(span[0], span[1]):
+        count, near, cosines = 0, found[query], scores[query]
+        for entry in range(starts[query], starts[query + 1]):
+            for at in range(firsts[terms[entry]], firsts[terms[entry] + 1]):
+                touched[count] = documents[at]
+                count += sums[documents[at]] == 0
+                sums[documents[at]] += weights[entry] * values[at]
+        for other in touched[:count]:
+            cosine, place = sums[other], last + 1
+            sums[other] = 0
+            if other == own[query] or cosine < cosines[last] - 1e-12:
+                continue
+            cosine = np.rint(cosine * 1e12) / 1e12
+            while place and (cosine, near[place - 1]) > (cosines[place - 1], other):
+                place -= 1
+                if place < last:
+                    near[place + 1], cosines[place + 1] = near[place], cosines[place]
+            if place <= last:
+                near[place], cosines[place] = other, cosine
