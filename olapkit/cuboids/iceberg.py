@@ -11,7 +11,7 @@ columns and `p0`, `p1`, ... for the parts.
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 from dataclasses import replace
 from typing import Any
 
@@ -25,7 +25,7 @@ from olapkit.cuboids.store import Store
 from olapkit.errors import OlapError
 from olapkit.layout.tables import column
 from olapkit.planning import scans, star
-from olapkit.planning.bound import Cut, Expression, Field, call
+from olapkit.planning.bound import BoundLevel, Cut, Expression, Field, call
 from olapkit.planning.names import Cube
 from olapkit.planning.plan import Scan
 from olapkit.planning.terms import Part
@@ -64,16 +64,52 @@ class Definition:
         above = (f"{level.name} {[each.name for each in level.ancestors]}" for level in self.levels)
         return [*keys, *above, *(f"{part.key} {part.type}" for part in self.parts)]
 
+    def extra(self, cells: int, names: list[list[list[str]]]) -> dict[str, Any]:
+        """What the catalog records of a cube of so many `cells`."""
+        summary = (
+            f"an iceberg cube of {cells:,} cells over {len(self.levels)} levels, "
+            f"each with at least {self.support:,} facts"
+        )
+        return {"summary": summary, "signature": self.signature(), "cells": cells, "names": names}
+
     def key_columns(self, grouping: int) -> dict[Expression, str]:
         """The stored column of each key of the levels that a grouping keeps."""
         owners = [at for at, level in enumerate(self.levels) for _ in level.columns]
         kept = kept_levels(grouping, len(self.levels))
         return {key: f"f{at}" for at, key in enumerate(self.keys) if owners[at] in kept}
 
+    def border(self, groupings: Set[int]) -> set[int]:
+        """The groupings whose every roll-up by one level is among `groupings`.
+
+        A frequent cell's roll-ups are frequent. So if any grouping that has one is not among
+        `groupings`, the coarsest such is in their border.
+        """
+        bits = {level.name: 1 << at for at, level in enumerate(reversed(self.levels))}
+        above = {
+            bits[level.name]: sum(bits.get(each.name, 0) for each in level.ancestors)
+            for level in self.levels
+        }
+
+        def is_whole(grouping: int) -> bool:
+            return all(grouping & bit or not grouping & needs for bit, needs in above.items())
+
+        def roll_ups(grouping: int) -> Iterable[int]:
+            return filter(is_whole, (grouping | bit for bit in above if not grouping & bit))
+
+        finer = {sum(above), *(each & ~bit for each in groupings for bit in above)}
+        return {each for each in filter(is_whole, finer) if set(roll_ups(each)) <= groupings}
+
 
 def kept_levels(grouping: int, count: int) -> list[int]:
     """The positions of the levels, among `count`, that a value of `GROUPING()` keeps."""
     return [at for at in range(count) if not grouping >> (count - 1 - at) & 1]
+
+
+def ways_to_name(level: BoundLevel) -> list[list[Expression]]:
+    """The columns by which queries name a member, ending with those of all its ancestors."""
+    path = [each for above in level.path for each in above.columns]
+    whole = [each for above in (*level.ancestors, level) for each in above.columns]
+    return [[level.label], [above.label for above in level.path], path, whole]
 
 
 def build(job: Job, settings: Materialization) -> Store:
@@ -82,25 +118,20 @@ def build(job: Job, settings: Materialization) -> Store:
     definition = Definition(job.cube, settings)
     store = Store(job.cube.name, settings, job.rows, parts=tuple(p.key for p in definition.parts))
     cells, names = store_cells(job, store, definition)
-    summary = (
-        f"an iceberg cube of {cells:,} cells over {len(definition.levels)} levels, "
-        f"each with at least {definition.support:,} facts"
-    )
-    extra = {
-        "summary": summary,
-        "signature": definition.signature(),
-        "cells": cells,
-        "names": names,
-    }
-    return replace(store, bytes=job.stored_bytes(), extra=extra)
+    return replace(store, bytes=job.stored_bytes(), extra=definition.extra(cells, names))
 
 
 def refresh(job: Job, store: Store, delta: Delta) -> Store | None:
-    definition = Definition(job.cube, store.settings)
+    return store if is_current(job.cube, store, delta) else None
+
+
+def is_current(cube: Cube, store: Store, delta: Delta) -> bool:
+    """Whether a load leaves the stored cells as they are."""
+    definition = Definition(cube, store.settings)
     read = (*definition.keys, *(each for part in definition.parts for each in part.expressions))
     altered = any(each.tables & delta.altered for each in read)
     changed = delta.first_new is not None or delta.rewritten or altered
-    return None if changed or definition.signature() != store.extra["signature"] else store
+    return not changed and definition.signature() == store.extra["signature"]
 
 
 def sources(cube: Cube, store: Store) -> list[Source]:
@@ -151,10 +182,10 @@ class StoredIceberg:
         return _Cells(self, scan, session)
 
     def checks(self) -> list[Scan]:
+        """The stored groupings, and those next to them, which ought to have no frequent cell."""
         table = self.store.table_sql("iceberg")
-        groupings = self.cube.model.inspector.column(
-            f"SELECT DISTINCT kept FROM {table} ORDER BY 1"
-        )
+        stored = set(self.cube.model.inspector.column(f"SELECT DISTINCT kept FROM {table}"))
+        groupings = sorted(stored | self.definition.border(stored))
         keys = (tuple(self.definition.key_columns(each)) for each in groupings)
         return [_Check(self.cube.name, each, (), self.definition.parts) for each in keys]
 

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 from sqlglot import exp
 
-from olapkit.cuboids.iceberg import Definition
+from olapkit.cuboids.iceberg import Definition, ways_to_name
 from olapkit.cuboids.iceberg_members import Labels, number, number_together
 from olapkit.cuboids.iceberg_search import Search
 from olapkit.cuboids.job import Job
@@ -102,8 +102,7 @@ def _store(
 
 def _names(level: BoundLevel, members: dict[Expression, pa.Array]) -> list[list[str]]:
     """Of the ways in which queries name a member, those that no two members share in this data."""
-    path = [each for above in level.path for each in above.columns]
-    ways = [[level.label], [above.label for above in level.path], path, list(members)]
+    ways = [*ways_to_name(level)[:-1], list(members)]
     size = len(members[level.label])
 
     def is_unique(way: list[Expression]) -> bool:

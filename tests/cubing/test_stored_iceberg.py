@@ -80,15 +80,40 @@ def test_a_named_distinct_count_is_stored(own_shop):
     )
 
 
-def test_verify_finds_a_missing_cell(stored):
-    stored.warehouse.close()
-    with duckdb.connect(stored.path) as connection:
+def verified_without(shop, cells):
+    shop.warehouse.close()
+    with duckdb.connect(shop.path) as connection:
         [(table,)] = connection.sql(
             "select schema_name || '.' || table_name from duckdb_tables() "
             "where table_name like '%iceberg'"
         ).fetchall()
-        connection.execute(f"delete from {table} where rowid = 5")
-    assert "1 of" in str(olapkit.open(stored.path).verify())
+        connection.execute(f"delete from {table} where {cells.format(table=table)}")
+    return olapkit.open(shop.path).verify()
+
+
+def test_verify_finds_a_missing_cell(stored):
+    assert "1 of" in str(verified_without(stored, "rowid = 5"))
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        "kept = (select min(kept) from {table})",
+        "kept = (select max(kept) from {table})",
+        "kept & 1 = 0",
+        "kept & 8 = 0",
+        "true",
+    ],
+    ids=["finest", "apex", "with the channel", "with the month", "all"],
+)
+def test_verify_finds_groupings_that_are_missing_whole(stored, cells):
+    assert not verified_without(stored, cells)
+
+
+@pytest.mark.parametrize("support", [1, 100, 1000])
+def test_verify_accepts_groupings_without_a_frequent_cell(own_shop, support):
+    own_shop.warehouse.materialize(strategy="iceberg", by=BY, min_support=support)
+    assert own_shop.warehouse.verify()
 
 
 def test_the_support_is_required(own_shop):
