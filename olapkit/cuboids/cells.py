@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from itertools import accumulate
 
-from olapkit.cuboids import coding, compute
+from olapkit.cuboids import coding, compute, multiway
 from olapkit.cuboids.design import Design
 from olapkit.cuboids.job import Delta, Job, drop_store
 from olapkit.cuboids.store import Store
@@ -28,7 +28,8 @@ def build(job: Job, design: Design, budget: int | None = None) -> Store:
     empty = tuple(axis._replace(size=0) for axis in design.store.axes)
     design = replace(design, store=replace(design.store, axes=empty, types=design.types()))
     coding.create_members(job.connection, design)
-    design = coding.add_members(job.connection, design)
+    merged = multiway.merge_first(job.connection, design, job.rows)
+    design = coding.add_members(job.connection, design, merged=bool(merged))
     store = design.store
     bitmaps = {
         key: each._replace(bits=_bits(store.axes[each.axis].size))
@@ -36,10 +37,9 @@ def build(job: Job, design: Design, budget: int | None = None) -> Store:
     }
     design = replace(design, store=replace(store, bitmaps=bitmaps))
     compute.create_cells(job.connection, design)
-    store = _recounted(
-        design.store, compute.add_cells(job.connection, design, range(len(store.cuboids)))
-    )
-    store = replace(store, bytes=job.stored_bytes())
+    counts = compute.add_cells(job.connection, design, range(len(store.cuboids)), merged=merged)
+    job.connection.execute(f"DROP TABLE IF EXISTS temp.{coding.MERGED}")
+    store = replace(_recounted(design.store, counts), bytes=job.stored_bytes())
     while (
         budget is not None
         and store.cuboids

@@ -12,13 +12,16 @@ from olapkit.cuboids.store import Store
 from olapkit.layout import tables as layout
 from olapkit.layout.tables import ROW, column
 from olapkit.planning import star
-from olapkit.planning.bound import same, when
+from olapkit.planning.bound import Expression, same, when
 from olapkit.planning.plan import Scan
-from olapkit.planning.scans import FactRows
+from olapkit.planning.scans import FactRows, scan_sql
 from olapkit.planning.star import named
 from olapkit.planning.terms import Part
 from olapkit.schema.expressions import to_sql
 from olapkit.storage.engine import Connection
+
+MERGED = "_merged"
+"""A temporary table of the finest cells: the fields `f0`, `f1`, ... and parts `p0`, `p1`, ..."""
 
 
 def members(store: Store, axis: int, alias: str) -> exp.Subquery:
@@ -39,18 +42,43 @@ def create_members(connection: Connection, design: Design) -> None:
     )
 
 
-def add_members(connection: Connection, design: Design, first_row: int = 0) -> Design:
-    """Give a code to each new member among the facts from `first_row` on. Old codes stay."""
+def merge_facts(connection: Connection, design: Design) -> int:
+    """Merge the facts that agree on all axes into the table MERGED, and count its rows."""
+    fields = {each.sql: each for own in design.columns for each in own}
+    scan = Scan(design.cube.name, tuple(fields.values()), (), design.parts)
+    names = ", ".join(
+        [*map(design.store.fields.__getitem__, fields), *design.store.columns.values()]
+    )
+    cells = to_sql(scan_sql(scan, FactRows(design.cube, scan)))
+    created = connection.execute(
+        f"CREATE OR REPLACE TEMP TABLE {MERGED} AS FROM ({cells}) AS cells({names})"
+    )
+    return int(created.fetchall()[0][0])
+
+
+def add_members(
+    connection: Connection, design: Design, first_row: int = 0, *, merged: bool = False
+) -> Design:
+    """Give a code to each new member among the facts from `first_row` on. Old codes stay.
+
+    If the facts have been `merged`, they are not read again.
+    """
     store, axes = design.store, list(design.store.axes)
     for role, group in _by_role(design, range(len(axes))):
-        values = {store.fields[each.sql]: each for at in group for each in design.columns[at]}
-        if role:
+        values = {
+            store.fields[each.sql]: _field(store, each, merged)
+            for at in group
+            for each in design.columns[at]
+        }
+        if merged:
+            rows = star.select([], layout.table(MERGED))
+        elif role:
             _, rows = star.references_to(design.cube, role, _facts_from(design, first_row))
         else:
             rows = star.facts(
                 design.cube, design.tables(group, parts=False), _facts_from(design, first_row)
             )
-        rows.set("expressions", [named(value.tree(), name) for name, value in values.items()])
+        rows.set("expressions", [named(value, name) for name, value in values.items()])
         connection.execute(
             f"CREATE OR REPLACE TEMP TABLE _seen AS {to_sql(star.group(rows, len(values)))}"
         )
@@ -112,11 +140,27 @@ def coded_facts(
     return query
 
 
-def _join_codes(design: Design, query: exp.Select, axes: Sequence[int]) -> dict[int, exp.Expr]:
+def coded_cells(design: Design, axes: Sequence[int], parts: Sequence[Part]) -> exp.Select:
+    """Like `coded_facts`, for the merged facts, with the parts in place of their arguments."""
+    query = star.select([], layout.table(MERGED))
+    codes = _join_codes(design, query, axes, merged=True)
+    columns = [named(code, f"a{at}") for at, code in codes.items()]
+    columns += [column(design.store.columns[part.key], MERGED) for part in parts]
+    query.set("expressions", columns)
+    return query
+
+
+def _field(store: Store, value: Expression, merged: bool) -> exp.Expr:
+    return column(store.fields[value.sql], MERGED) if merged else value.tree()
+
+
+def _join_codes(
+    design: Design, query: exp.Select, axes: Sequence[int], *, merged: bool = False
+) -> dict[int, exp.Expr]:
     store = design.store
     for at in axes:
         matches = (
-            same(each.tree(), column(store.fields[each.sql], f"_axis{at}"))
+            same(_field(store, each, merged), column(store.fields[each.sql], f"_axis{at}"))
             for each in design.columns[at]
         )
         star.join(query, members(store, at, f"_axis{at}"), matches, "LEFT")

@@ -6,7 +6,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import partial
 
 import duckdb
 from sqlglot import exp
@@ -32,12 +31,18 @@ def create_cells(connection: Connection, design: Design) -> None:
 
 
 def add_cells(
-    connection: Connection, design: Design, numbers: Sequence[int], first_row: int = 0
+    connection: Connection,
+    design: Design,
+    numbers: Sequence[int],
+    first_row: int = 0,
+    *,
+    merged: int = 0,
 ) -> dict[int, int]:
-    """Aggregate the facts from `first_row` on into these cuboids, and count their new cells."""
-    counts = multiway.add_cells(
-        connection, design, numbers, first_row, partial(_keep, connection, design)
-    )
+    """Aggregate the facts from `first_row` on into these cuboids, and count their new cells.
+
+    `merged` is what `multiway.merge_first` returned.
+    """
+    counts = multiway.add_cells(connection, design, numbers, first_row, merged, _keep)
     if rest := [number for number in numbers if number not in counts]:
         try:
             counts |= _compute(connection, design, rest, first_row, wide=False)

@@ -26,7 +26,7 @@ from olapkit.planning.bound import BoundLevel, Expression, when
 from olapkit.planning.names import Cube
 from olapkit.planning.plan import Scan
 from olapkit.planning.scans import FactRows, scan_sql
-from olapkit.planning.terms import COUNT, Part
+from olapkit.planning.terms import COUNT
 from olapkit.schema.expressions import to_sql
 
 log = logging.getLogger("olapkit")
@@ -77,9 +77,7 @@ class Search:
         counted = arrays[scan.parts.index(COUNT)]
         self.members = [members for _, members in coded]
         self.levels = Levels(tuple(each.size for each, _ in coded), parents)
-        self._merges = [
-            merge_of(Part("sum") if merged and p.kind == "count" else p) for p in scan.parts
-        ]
+        self._merges = [merge_of(part, merged) for part in scan.parts]
         counts = counted.fill_null(0).to_numpy() if merged else None
         self._rows = Rows(len(counted), [each.codes for each, _ in coded], arrays, counts)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
 from operator import attrgetter
@@ -36,8 +37,10 @@ WORTHWHILE = 50_000_000
 """Starting the kernels takes about as long as SQL needs to aggregate so many rows."""
 _STATEMENT = 500_000
 """And one cuboid's statement as long as so many."""
+_SHRINKING = 32
+"""Merging repays itself if it leaves one row of so many."""
 _MOST_MEMORY = 2**30
-_WRITTEN_TOGETHER = 2**27
+_WRITTEN_TOGETHER = 2**26
 _ROW_GROUP = 122_880
 _ARROW = "_multiway"
 
@@ -53,8 +56,9 @@ def has_kernel(part: Part) -> bool:
     return is_integer(part.type) or part.type.startswith(("DOUBLE", "FLOAT", "DATE", "TIMESTAMP"))
 
 
-def merge_of(part: Part) -> Merge:
-    return cast("Merge", part.kind)
+def merge_of(part: Part, merged: bool) -> Merge:
+    """How kernels aggregate a part over facts, or over cells that were `merged` from them."""
+    return "sum" if merged and part.kind == "count" else cast("Merge", part.kind)
 
 
 def kernel_input(part: Part, argument: exp.Expr) -> exp.Expr:
@@ -64,36 +68,81 @@ def kernel_input(part: Part, argument: exp.Expr) -> exp.Expr:
     return argument
 
 
+def merge_first(connection: Connection, design: Design, rows: int) -> int:
+    """Have the engine merge the facts into their finest cells, if far fewer are expected.
+
+    Members and codes then come from these, and the facts are read only once. Returns the number of
+    cells, or 0 if the facts are left as they are.
+    """
+    store = design.store
+    finest = (each.cells for each in store.cuboids if store.offers(each) == store.fields.keys())
+    if (
+        min(finest, default=rows) * _SHRINKING > rows
+        or any(part.kind in ("m2", "distinct") for part in design.parts)
+        or not _suits_kernels(design, len(store.cuboids), rows)
+    ):
+        return 0
+    try:
+        return coding.merge_facts(connection, design)
+    except duckdb.Error as error:
+        if not engine.is_overflow(error):
+            raise
+        return 0
+
+
+def _suits_kernels(design: Design, cuboids: int, rows: int) -> bool:
+    able = all(has_kernel(part) or part.kind == "distinct" for part in design.parts)
+    return able and rows > 0 and cuboids * (rows + _STATEMENT) >= WORTHWHILE
+
+
 def add_cells(
     connection: Connection,
     design: Design,
     numbers: Sequence[int],
     first_row: int,
-    keep: Callable[[str], None],
+    merged: int,
+    keep: Callable[[Connection, Design, str], None],
 ) -> dict[int, int]:
     """Compute those of the cuboids `numbers` that kernels can, if that is faster than SQL.
 
-    `keep` is called with the names of tables that have some of the columns of `cells`. Returns
-    the number of new cells in each cuboid that was done.
+    `keep` is called with the names of tables that have some of the columns of `cells`, on another
+    thread and connection. Returns the number of new cells in each cuboid that was done.
     """
     facts = star.restrict(star.facts(design.cube, ()), [column(ROW) >= first_row])
     [(rows,)] = connection.execute(to_sql(facts.select("count(*)"))).fetchall()
-    able = all(has_kernel(part) or part.kind == "distinct" for part in design.parts)
-    if not able or not rows or len(numbers) * (rows + _STATEMENT) < WORTHWHILE:
+    if not _suits_kernels(design, len(numbers), rows):
         return {}
-    job = _Job(connection, design, numbers, first_row, rows)
+    job = _Job(connection, design, numbers, first_row, merged or rows, bool(merged))
     for wide in (False, True):
         try:
-            for table in _in_row_groups(job.tables(wide)):
-                connection.register(_ARROW, table)
-                keep(_ARROW)
-                connection.unregister(_ARROW)
+            _write(connection, design, job.tables(wide), keep)
             break
         except duckdb.Error as error:
             # Each pass reads all the arguments, so an overflow comes before any cell is kept.
             if wide or job.counts or not engine.is_overflow(error):
                 raise
     return job.counts
+
+
+def _write(
+    connection: Connection,
+    design: Design,
+    tables: Iterable[pa.Table],
+    keep: Callable[[Connection, Design, str], None],
+) -> None:
+    """The engine stores each group of cells while kernels compute the next."""
+
+    def store(table: pa.Table) -> None:
+        cursor.register(_ARROW, table)
+        keep(cursor, design, _ARROW)
+        cursor.unregister(_ARROW)
+
+    with closing(engine.cursor(connection)) as cursor, ThreadPoolExecutor(1) as writer:
+        storing: Iterable[None] = ()
+        for table in _in_row_groups(tables):
+            list(storing)
+            storing = writer.map(store, [table])
+        list(storing)
 
 
 class _Job:
@@ -104,13 +153,10 @@ class _Job:
         numbers: Sequence[int],
         first_row: int,
         rows: int,
+        merged: bool,
     ) -> None:
-        self.connection, self.design, self.first_row, self.rows = (
-            connection,
-            design,
-            first_row,
-            rows,
-        )
+        self.connection, self.design = connection, design
+        self.first_row, self.rows, self.merged = first_row, rows, merged
         self.store = store = design.store
         self.axes = sorted({at for number in numbers for at in store.cuboids[number].axes})
         self.levels = _levels(store, self.axes)
@@ -146,7 +192,7 @@ class _Job:
         from olapkit.kernels import cuboids, parts
 
         wanted = {own: self.store.cuboids[each[0]].cells for own, each in self.numbers.items()}
-        held = [parts.Part(merge_of(part), pa.null()) for part in self.parts]
+        held = [parts.Part(merge_of(part, self.merged), pa.null()) for part in self.parts]
         read = partial(self._read, wide)
         found = cuboids.compute_cuboids(
             self.levels, read, self.rows, held, wanted, self.memory, self.bitmaps
@@ -158,28 +204,23 @@ class _Job:
 
     def _read(self, wide: bool) -> Iterator[Rows]:
         from olapkit.kernels.coded import Rows
-        from olapkit.kernels.cuboids import CHUNK_ROWS
 
-        parts = self.parts + self.distinct * bool(self.bitmaps)
-        select = coding.coded_facts(self.design, self.axes, parts, self.first_row, wide=wide)
         first, last = len(self.axes), len(self.axes) + len(self.parts)
-        for part, argument in zip(parts, select.expressions[first:], strict=False):
-            argument.set("this", kernel_input(part, argument.this))
-        # Any other statement on a connection would end its stream.
-        with closing(engine.cursor(self.connection)) as cursor:
-            cursor.execute("SET streaming_buffer_size = '64MB'")
-            try:
-                stream: pa.RecordBatchReader = cursor.sql(to_sql(select)).to_arrow_reader()
-                for chunk in gathered(stream, len, CHUNK_ROWS):
-                    batch = pa.concat_batches(chunk)
-                    codes = [each.to_numpy() for each in batch.columns[:first]]
-                    counted = [
-                        each.fill_null(-1).to_numpy()
-                        for each in batch.columns[last : first + len(parts)]
-                    ]
-                    yield Rows(len(batch), codes, batch.columns[first:last], distinct=counted)
-            except OSError as error:  # which is how the engine's errors reach a stream
-                raise duckdb.DataError(str(error)) from error
+        if self.merged:
+            parts = [*self.parts, COUNT]
+            select = coding.coded_cells(self.design, self.axes, parts)
+        else:
+            parts = self.parts + self.distinct * bool(self.bitmaps)
+            select = coding.coded_facts(self.design, self.axes, parts, self.first_row, wide=wide)
+            for part, argument in zip(parts, select.expressions[first:], strict=False):
+                argument.set("this", kernel_input(part, argument.this))
+        for batch in _chunks(self.connection, select):
+            codes = [each.to_numpy() for each in batch.columns[:first]]
+            rows = Rows(len(batch), codes, batch.columns[first:last])
+            rest = [
+                each.fill_null(-1).to_numpy() for each in batch.columns[last : first + len(parts)]
+            ]
+            yield rows._replace(counts=rest[0]) if self.merged else rows._replace(distinct=rest)
 
     def _table(self, number: int, cells: Cells) -> pa.Table:
         store, length = self.store, len(cells.counts)
@@ -191,6 +232,17 @@ class _Job:
             values[1 + len(self.parts) :] = [pa.nulls(length, pa.large_binary())] * len(self.bits)
         names = (store.columns[part.key] for part in (COUNT, *self.parts, *self.distinct))
         return pa.table(columns | dict(zip(names, values, strict=True)))
+
+
+def _chunks(connection: Connection, select: exp.Select) -> Iterator[pa.RecordBatch]:
+    from olapkit.kernels.cuboids import CHUNK_ROWS
+
+    connection.execute("SET streaming_buffer_size = '64MB'")
+    try:
+        stream = connection.sql(to_sql(select)).to_arrow_reader()
+        yield from map(pa.concat_batches, gathered(stream, len, CHUNK_ROWS))
+    except OSError as error:  # which is how the engine's errors reach a stream
+        raise duckdb.DataError(str(error)) from error
 
 
 def _levels(store: Store, axes: Sequence[int]) -> Levels:

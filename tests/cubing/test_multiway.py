@@ -5,7 +5,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import olapkit
-from olapkit.cuboids import compute, multiway
+from olapkit.cuboids import coding, compute, multiway
 
 
 @pytest.fixture(autouse=True)
@@ -28,6 +28,24 @@ def test_cuboids_equal_the_facts_before_and_after_loads(own_shop, strategy):
     assert own_shop.warehouse.verify()
 
 
+@pytest.mark.parametrize("by", [["date.quarter", "store.city", "sales.gift"], ["sales.channel"]])
+def test_cuboids_from_merged_facts_equal_the_facts(own_shop, monkeypatch, by):
+    monkeypatch.setattr(multiway, "_SHRINKING", 0)
+    measures = ["revenue", "weight", "priced", "average", "cheapest", "last_day", "web"]
+    with monkeypatch.context() as patch:
+        patch.setattr(coding, "coded_facts", lambda *_, **__: pytest.fail("facts were coded"))
+        own_shop.warehouse.materialize(strategy="full", by=by, measures=measures)
+    keys = "state, city" if "store.city" in by else "channel"
+    for load in (lambda: None, lambda: own_shop.load_sales(1), own_shop.load_late_store):
+        load()
+        query = own_shop.cube.by(by[len(by) // 2]).measures(*measures)
+        assert "Source: cuboid" in query.explain()
+        columns = [keys, *(own_shop.measures[name] for name in measures)]
+        assert own_shop.rows(query) == own_shop.sql(columns, "group by all")
+    assert own_shop.warehouse.verify()
+
+
+@pytest.mark.parametrize("shrinking", [0, 100], ids=["merged", "facts"])
 @pytest.mark.parametrize(
     ("measure", "totals"),
     [
@@ -37,7 +55,8 @@ def test_cuboids_equal_the_facts_before_and_after_loads(own_shop, strategy):
         ("sum(amount > 5)", [2, 0]),
     ],
 )
-def test_sums_are_exact_in_any_width(tmp_path, measure, totals):
+def test_sums_are_exact_in_any_width(tmp_path, monkeypatch, measure, totals, shrinking):
+    monkeypatch.setattr(multiway, "_SHRINKING", shrinking)
     facts = pa.table({"kind": ["a", "a", "b"], "amount": [2**63 - 1, 2**63 - 1, 5]})
     pq.write_table(facts, tmp_path / "facts.parquet")
     warehouse = olapkit.build(tmp_path / "facts.parquet", tmp_path / "facts.duckdb")
