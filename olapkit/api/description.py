@@ -14,9 +14,11 @@ from olapkit import output
 from olapkit.api import diagrams
 from olapkit.api.state import Attempt, State
 from olapkit.cuboids import verification
+from olapkit.cuboids.fetching import table_from
 from olapkit.cuboids.job import describe_bytes
 from olapkit.cuboids.sources import Facts, Source
 from olapkit.cuboids.store import Store
+from olapkit.layout.tables import INTERNAL
 from olapkit.output.values import one_line
 from olapkit.planning import star
 from olapkit.planning.bound import BoundLevel
@@ -27,6 +29,7 @@ log = logging.getLogger("olapkit")
 
 _LISTED_CUBOIDS = 20
 _LISTED_MEMBERS = 3
+_QUARANTINE = INTERNAL, "quarantine"
 
 
 def _table(rows: Sequence[dict[str, Any]], most: int | None = None) -> str:
@@ -112,7 +115,11 @@ class Verification(_Text):
 
 def verify(state: State, name: str | None) -> Verification:
     def check(cube: Cube, source: Source, attempt: Attempt) -> verification.Verdict:
-        return verification.verify(cube, source, attempt.session)
+        session = attempt.session
+        tests = (verification.comparison_sql(cube, source, s, session) for s in source.checks())
+        counts = [_row(attempt, sql) for sql in tests]
+        cells, wrong = (sum(each[at] for each in counts) for at in range(2))
+        return verification.Verdict(cube.name, source.name, cells, wrong)
 
     verdicts = []
     for cube in _cubes(state, name):
@@ -122,6 +129,10 @@ def verify(state: State, name: str | None) -> Verification:
                 log.info("Verifying %s: cuboid %s of %s", cube.name, number + 1, len(stored))
             verdicts.append(state.attempt(partial(check, cube, source)))
     return Verification(verdicts)
+
+
+def _row(attempt: Attempt, select: str) -> list[Any]:
+    return [each[0].as_py() for each in table_from(attempt.state.snapshot, select)]
 
 
 def _cubes(state: State, name: str | None) -> list[Cube]:
@@ -194,6 +205,8 @@ class Description(_Text):
         """The rows that failed a check and were set aside, each with its place and reason."""
         from olapkit import loading
 
+        if (remote := self._state.remote) and _QUARANTINE in remote.placed:
+            remote.hold(_QUARANTINE)
         return loading.quarantine(self._state.snapshot.connection, self._name)
 
     def __str__(self) -> str:
@@ -245,9 +258,7 @@ class Description(_Text):
         order = ", ".join(f"k{at}" for at in range(len(columns)))
         select = f"""SELECT count(*), list(CAST(label AS TEXT) ORDER BY {order})[:{_LISTED_MEMBERS}]
                      FROM ({to_sql(star.group(rows, len(listed)))}) WHERE label IS NOT NULL"""
-        count, first = self._state.attempt(
-            lambda a: a.session.connection.execute(select).fetchall()[0]
-        )
+        count, first = self._state.attempt(lambda attempt: _row(attempt, select))
         examples = ", ".join(text[:24] for text in first or ()) + (
             ", ..." if count > _LISTED_MEMBERS else ""
         )

@@ -34,6 +34,7 @@ from olapkit.schema.expressions import to_sql
 from olapkit.storage.engine import explained
 
 if TYPE_CHECKING:
+    from olapkit.api.iceberg_remote import EngineSearch
     from olapkit.api.query import Query
 
 SORTED = 50_000
@@ -116,8 +117,12 @@ class Iceberg(Result):
         scan = _lone_scan(attempt.state, laid_out) if not request.order else None
         if scan is None:
             tables = self._from_engine(attempt, request, laid_out)
-        else:
+        elif attempt.state.remote is None:
             tables = self._from_kernels(attempt, scan, laid_out)
+        else:
+            tables = self._on_server(attempt, laid_out.rows, scan).tables(
+                laid_out, self.min_support
+            )
         left = request.limit
         for table in tables:
             yield table.slice(0, left)
@@ -133,6 +138,13 @@ class Iceberg(Result):
         source = attempt.state.router.route(whole) if self.query.uses_cuboids else Facts(cube)
         search = Search(cube, levels, whole, source, attempt.session)
         return search, search.cells(self.min_support, self.algorithm, iceberg_bounds.bounds(scan))
+
+    def _on_server(
+        self, attempt: Attempt, levels: Sequence[BoundLevel], scan: Scan
+    ) -> EngineSearch:
+        from olapkit.api.iceberg_remote import EngineSearch
+
+        return EngineSearch(attempt, levels, scan, self.query.uses_cuboids)
 
     def _from_kernels(self, attempt: Attempt, scan: Scan, laid_out: Plan) -> Iterator[pa.Table]:
         search, batches = self._cells(attempt, laid_out.rows, scan)
@@ -201,8 +213,11 @@ class Iceberg(Result):
         keys = tuple(each for level in searched for each in level.columns)
         scan = Scan(cube.name, keys, bind_filter(cube, request), [COUNT])
         found = {(1 << len(plain)) - 1}
-        for cells in self._cells(attempt, searched, scan)[1]:
-            found.update(np.unique(cells.grouping).tolist())
+        if attempt.state.remote is None:
+            for cells in self._cells(attempt, searched, scan)[1]:
+                found.update(np.unique(cells.grouping).tolist())
+        else:
+            found.update(self._on_server(attempt, searched, scan).groupings(self.min_support))
         sets = [
             tuple(plain[at] for at in kept_levels(each, len(plain)))
             for each in sorted(found, reverse=True)
@@ -216,7 +231,7 @@ class Iceberg(Result):
 
 
 def _lone_scan(state: State, laid_out: Plan) -> Scan | None:
-    """The plan's one scan, if kernels can compute its parts and formulas do the rest."""
+    """The plan's one scan, if the search can compute its parts and formulas do the rest."""
 
     def is_formula(value: Value) -> bool:
         return (
@@ -231,7 +246,8 @@ def _lone_scan(state: State, laid_out: Plan) -> Scan | None:
         return None
     many = state.model.cubes[scan.fact].many
     bridged = any(each.tables & many for each in (*scan.keys, *scan.conditions))
-    able = all(map(has_kernel, scan.parts)) and all(map(is_formula, cells.values))
+    able = state.remote is not None or all(map(has_kernel, scan.parts))
+    able &= all(map(is_formula, cells.values))
     return scan if able and not bridged else None
 
 

@@ -19,6 +19,7 @@ from olapkit.cuboids.arrays import molap
 from olapkit.cuboids.arrays.molap import ZERO, Cells, Column
 from olapkit.cuboids.arrays.sifting import Values
 from olapkit.cuboids.design import Design
+from olapkit.cuboids.fetching import table_from
 from olapkit.cuboids.labels import Array, NeedsSql, as_indices
 from olapkit.cuboids.reduced import LARGEST, Vector, magnitude
 from olapkit.cuboids.store import Cuboid, Store
@@ -29,6 +30,7 @@ from olapkit.planning import star
 from olapkit.planning.bound import Expression, is_known, when
 from olapkit.planning.terms import Part
 from olapkit.schema.expressions import to_sql
+from olapkit.storage.database import Snapshot
 from olapkit.storage.engine import Connection
 
 _KERNELS = {"count": slicing.add, "sum": slicing.add, "min": slicing.least, "max": slicing.greatest}
@@ -41,13 +43,13 @@ _DENSE = 0.5
 TALLY = Column(slicing.tally, np.zeros(0, np.int32), ZERO)
 
 
-def read_cuboids(connection: Connection, store: Store, numbers: Sequence[int]) -> dict[int, Cells]:
+def read_cuboids(snapshot: Snapshot, store: Store, numbers: Sequence[int]) -> dict[int, Cells]:
     """Cuboids with those of their parts that arrays can merge exactly."""
     has_bitmaps = any(store.cuboids[number].has_bitmaps for number in numbers)
     names = [name for key, name in store.columns.items() if has_bitmaps or key not in store.bitmaps]
     listed = ", ".join(["cuboid", *(f"a{at}" for at in range(store.slots)), *names])
-    select = f"SELECT {listed} FROM {store.table_sql('cells')} WHERE cuboid IN {tuple(numbers)}"
-    table = connection.sql(select).to_arrow_table()
+    wanted = f"cuboid IN ({', '.join(map(str, numbers))})"
+    table = table_from(snapshot, f"SELECT {listed} FROM {store.table_sql('cells')} WHERE {wanted}")
     owners = np.asarray(table["cuboid"])
     if (np.diff(owners) != 0).sum() >= len(numbers):  # loads have added cells, so gather them
         order = owners.argsort(kind="stable")

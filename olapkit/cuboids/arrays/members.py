@@ -12,7 +12,8 @@ import pyarrow as pa
 from sqlglot import exp
 
 from olapkit.cuboids import coding
-from olapkit.cuboids.labels import Array, Key, Labels, NeedsSql, as_indices, distinct
+from olapkit.cuboids.fetching import hold_members, table_from
+from olapkit.cuboids.labels import Array, Key, NeedsSql, as_indices, distinct
 from olapkit.cuboids.store import Store
 from olapkit.layout.tables import column
 from olapkit.planning.bound import Condition, Cut, Expression
@@ -34,7 +35,8 @@ class Groups:
     def __init__(self, axis: int, columns: Sequence[pa.Array]) -> None:
         numbers, examples = distinct([Key.of(each) for each in columns], len(columns[0]))
         self.axis, self.numbers, self.size = axis, numbers.astype(np.int32), len(examples)
-        self.labels = [Labels(each.take(as_indices(examples))) for each in columns]
+        self.keys = [Key.of(each.take(as_indices(examples))) for each in columns]
+        self.labels = [each.labels for each in self.keys]
         self._shares = {1: self.numbers}
         self._kinds = tuple(_PLAIN.get(str(each.type)) for each in columns)
 
@@ -94,6 +96,7 @@ Filter = tuple[int, Array, Array]
 class Members:
     def __init__(self, snapshot: Snapshot, model: Model, store: Store) -> None:
         self._snapshot, self._remember, self.store = snapshot, model.remember, store
+        hold_members(snapshot, store)
         self._axes: dict[int, pa.Table] = {}
         self._fields = [frozenset(axis.fields) for axis in store.axes]
 
@@ -134,4 +137,4 @@ class Members:
     def _select(self, axis: int, columns: str) -> pa.Table:
         members = to_sql(coding.members(self.store, axis, "members"))
         select = f"SELECT {columns} FROM {members} ORDER BY code"
-        return self._snapshot.connection.sql(select).to_arrow_table()
+        return table_from(self._snapshot, select)

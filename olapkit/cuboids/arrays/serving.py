@@ -27,6 +27,7 @@ from olapkit.planning.request import Request
 from olapkit.planning.scans import Rows
 from olapkit.schema.parse import parse_budget
 from olapkit.storage.database import Snapshot
+from olapkit.storage.inspector import remote_of
 
 DEFAULT_MEMORY = "512MB"
 _MOST_ALONG = 500
@@ -129,7 +130,7 @@ class Arrays:
 
     def _read(self, source: CuboidTable) -> Cells:
         """A cuboid's arrays. The first of a store brings others along, up to half of the memory."""
-        store, connection = source.store, self._snapshot.connection
+        store, snapshot = source.store, self._snapshot
         bitmaps = sum(each.bits for each in store.bitmaps.values()) // 8
         sizes = [c.cells * (16 * len(store.parts) + c.has_bitmaps * bitmaps) for c in store.cuboids]
         if sizes[source.number] > self.memory.cap:
@@ -141,15 +142,15 @@ class Arrays:
             totals = accumulate(sizes[number] for number in small)
             for _, pairs in groupby(zip(small, totals, strict=True), lambda p: p[1] // (batch + 1)):
                 if self.memory.bytes < self.memory.cap // 2:
-                    found = holding.read_cuboids(connection, store, [number for number, _ in pairs])
+                    found = holding.read_cuboids(snapshot, store, [number for number, _ in pairs])
                     for number in found:
                         self.memory.get((store.fact, number), found.__getitem__, number)
-        return holding.read_cuboids(connection, store, [source.number])[source.number]
+        return holding.read_cuboids(snapshot, store, [source.number])[source.number]
 
     def _facts_of(self, source: Facts) -> HeldFacts:
         name = source.cube.name
         if name not in self._facts:
-            if not getattr(self._snapshot, "is_local", True):
+            if remote_of(self._snapshot):  # the facts stay on their server
                 raise NeedsSql
             members = self._members_of(name)
             design = Design.of(source.cube, members.store)

@@ -1,0 +1,112 @@
+"""Iceberg cubes of a warehouse on a server: the engine finds the cells, and they finish here."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+
+import pyarrow as pa
+from sqlglot import exp
+
+from olapkit.api.state import Attempt
+from olapkit.cuboids import iceberg_bounds
+from olapkit.cuboids.remote.search import LevelSearch
+from olapkit.cuboids.sources import CuboidTable
+from olapkit.layout import tables as layout
+from olapkit.layout.tables import quote
+from olapkit.planning.bound import BoundLevel
+from olapkit.planning.plan import Plan, Scan
+from olapkit.planning.scans import FactRows, Rows
+from olapkit.schema.expressions import to_sql
+from olapkit.storage.engine import BATCH, explained
+from olapkit.storage.remote.snapshot import RemoteSnapshot
+
+
+class _Fetched:
+    """Cells that have enough facts, in temporary tables, which spill to disk. Nothing is written
+    on the server, so the right to read there will do."""
+
+    def __init__(self, snapshot: RemoteSnapshot) -> None:
+        self._snapshot, self._numbers = snapshot, itertools.count()
+        self.connection = snapshot.cursor()
+
+    def close(self) -> None:
+        self.connection.close()
+
+    def add(self, cells: exp.Select) -> exp.Table:
+        name = f"_iceberg{next(self._numbers)}"
+        self.connection.execute(f"CREATE TEMP TABLE {name} AS {to_sql(cells)} LIMIT 0")
+        for batch in self._snapshot.read(cells):
+            self.connection.from_arrow(batch).insert_into(name)
+        return layout.table(name)
+
+    def read(self, query: exp.Select) -> pa.Table:
+        return self.connection.sql(to_sql(query)).to_arrow_table()
+
+
+class EngineSearch:
+    """Searches a scan whose keys are the columns of `levels`, in a cuboid if one covers it."""
+
+    def __init__(
+        self, attempt: Attempt, levels: Sequence[BoundLevel], scan: Scan, uses_cuboids: bool
+    ) -> None:
+        state, snapshot = attempt.state, attempt.state.remote
+        assert snapshot
+        cube, whole = (
+            state.model.cubes[scan.fact],
+            Scan(scan.fact, scan.keys, scan.conditions, scan.parts),
+        )
+        source = state.router.route(whole) if uses_cuboids else None
+
+        def rows() -> Rows:
+            if isinstance(source, CuboidTable):
+                return source.rows(whole, attempt.session)
+            return FactRows(cube, whole, attempt.session.wide)
+
+        self._attempt, self._levels, self._scan = attempt, levels, scan
+        self._engine, self._fetched = snapshot.engine, _Fetched(snapshot)
+        self._search = LevelSearch(cube, levels, whole, rows, self._fetched)
+
+    def _cells(self, support: int) -> str:
+        with self._engine.unchanging():
+            return to_sql(self._search.cells(support, "cells"))
+
+    def groupings(self, support: int) -> list[int]:
+        """The values of `GROUPING()` at which some cell has enough facts."""
+        with closing(self._fetched):
+            self._cells(support)
+        return self._search.groupings
+
+    def tables(self, laid_out: Plan, support: int) -> Iterator[pa.Table]:
+        """The result of a plan that has this one scan, in the levels' order."""
+        scan, layer, narrow = self._scan, laid_out.layers[0], self._attempt.narrow
+        values = [to_sql(iceberg_bounds.value_sql(each)) for each in layer.cells.values]
+        listed = [f"f{at} AS {quote(name)}" for name, at in laid_out.headings]
+        listed += ["kept AS _grouping"]
+        listed += [
+            f"CAST({value} AS {'BIGINT' if out.narrow and narrow else out.type}) AS {quote(out.name)}"
+            for out, value in zip(laid_out.measures, values, strict=False)
+        ]
+        parts = ", ".join(f"CAST(p{at} AS {p.type}) AS v{at}" for at, p in enumerate(scan.parts))
+        with closing(self._fetched), explained():
+            cells = self._cells(max(support, iceberg_bounds.support(scan)))
+            reader = self._fetched.connection.sql(
+                f"""SELECT {", ".join(listed)} FROM (SELECT *, {parts} FROM {cells}) cells
+                    WHERE {"true" if layer.shown is None else values[layer.shown]}
+                    ORDER BY {", ".join([*self._order(laid_out), "cells.kept"])}"""
+            ).to_arrow_reader(BATCH)
+            batches = (pa.Table.from_batches([each]) for each in reader)
+            yield next(batches, reader.schema.empty_table())
+            yield from batches
+
+    def _order(self, laid_out: Plan) -> Iterator[str]:
+        """Members sort within their ancestors, and "all" comes after them."""
+        levels = self._levels
+        positions = {each.name: own for each, own in zip(levels, laid_out.positions, strict=True)}
+        for at, level in enumerate(levels):
+            is_kept = f"cells.kept & {1 << len(levels) - 1 - at} = 0"
+            yield f"{is_kept} DESC"
+            for each in (*level.ancestors, level):
+                for key in positions.get(each.name, ()):
+                    yield f"CASE WHEN {is_kept} THEN cells.f{key} END NULLS LAST"

@@ -1,0 +1,25 @@
+"""Reads what a store holds, from a file or from a server alike."""
+
+from __future__ import annotations
+
+import pyarrow as pa
+
+from olapkit.cuboids.store import Store, table_prefix
+from olapkit.layout.tables import INTERNAL
+from olapkit.storage.database import Snapshot
+from olapkit.storage.inspector import remote_of
+
+_MOST_MEMBERS = 250_000
+
+
+def table_from(snapshot: Snapshot, select: str) -> pa.Table:
+    if remote := remote_of(snapshot):
+        return remote.table(select)
+    return snapshot.connection.sql(select).to_arrow_table()
+
+
+def hold_members(snapshot: Snapshot, store: Store) -> None:
+    """Fetch a store's members at once if they are few, so that filters need not ask a server."""
+    remote = remote_of(snapshot)
+    if remote and store.axes and sum(axis.size for axis in store.axes) <= _MOST_MEMBERS:
+        remote.hold((INTERNAL, table_prefix(store.fact) + "members"))

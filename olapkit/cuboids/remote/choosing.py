@@ -1,0 +1,81 @@
+"""The strategies `partial` and `full` on a server: the same choice, by the engine's sizes."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from dataclasses import replace
+
+from sqlglot import exp
+
+from olapkit.cuboids import choosing, statistics
+from olapkit.cuboids.lattice import Lattice
+from olapkit.cuboids.remote import cells
+from olapkit.cuboids.remote.job import RemoteJob
+from olapkit.cuboids.selection import Shape
+from olapkit.cuboids.store import Store
+from olapkit.layout import tables as layout
+from olapkit.planning import star
+from olapkit.planning.bound import literal
+from olapkit.planning.plan import Scan
+from olapkit.planning.scans import FactRows
+from olapkit.planning.terms import Part
+from olapkit.schema.model import Materialization
+from olapkit.schema.parse import parse_budget
+
+
+def build(job: RemoteJob, settings: Materialization) -> Store:
+    """Choose cuboids by the settings, and compute them."""
+    chooser = _Chooser(job, settings)
+    if settings.strategy == "full":
+        return cells.build(job, chooser.design(chooser.full()))
+    budget = parse_budget(settings.budget or choosing.DEFAULT_BUDGET, job.fact_bytes())
+    selector, chosen = chooser.partial(budget)
+    if not chosen:
+        return Store(job.cube.name, settings, job.rows)
+    store = cells.build(job, chooser.design(chosen), budget)
+    return replace(store, gain=selector.gain(chosen[: len(store.cuboids)]))
+
+
+class _Chooser(choosing.Chooser):
+    """Each cuboid costs the engine a pass over the facts, and each cell must be fetched."""
+
+    job: RemoteJob
+    has_bitmaps = False
+    most_cuboids, most_cells = 100, 4_000_000
+
+    def room(self) -> int:
+        return sys.maxsize
+
+    def bytes_of(self, shape: Shape, count: float) -> float:
+        compressed = super().bytes_of(shape, count) / count
+        return count * self.job.storage.cell_bytes(compressed, len(shape.levels), len(self.parts))
+
+    def survey(self, plain: Sequence[Part]) -> tuple[Lattice, list[statistics.PartSize]]:
+        """Fetch a sample of the facts' members and amounts, and number the members here."""
+        cube, job = self.cube, self.job
+        fields = list(dict.fromkeys(each for axis in self.columns for each in axis))
+        arguments = [part.argument for part in statistics.measured(plain) if part.argument]
+        wide = FactRows(cube, Scan(cube.name, (), ()), wide=True)
+        trees = [each.tree() for each in fields]
+        trees += [exp.cast(wide.argument(each), "double") for each in arguments]
+        tables = {table for each in (*fields, *arguments) for table in each.tables}
+        query = star.facts(cube, tables, self._sample())
+        query.set(
+            "expressions",
+            [star.named(each, f"c{at}") for at, each in enumerate([*trees, exp.convert(1)])],
+        )
+        listed = [f"hash({', '.join(f'c{fields.index(f)}' for f in own)})" for own in self.columns]
+        listed += [f"c{at}" for at in range(len(fields), len(trees) + 1)]
+        sample = job.snapshot.connection.from_arrow(job.read(query))
+        named = ", ".join(f"{each} AS s{at}" for at, each in enumerate(listed))
+        columns = list(sample.select(named).fetchnumpy().values())
+        return statistics.estimate(cube, self.columns, plain, columns)
+
+    def _sample(self) -> exp.Expr:
+        table = layout.table(self.cube.name)
+        if self.job.rows <= statistics.SAMPLE:
+            return table
+        chosen = exp.Rand() < literal(statistics.SAMPLE / self.job.rows)
+        rows = star.restrict(star.select([exp.Star()], table), [chosen])
+        return star.subquery(rows, self.cube.name)

@@ -1,0 +1,54 @@
+"""Builds each fact's store on a server by its strategy, and brings it up to date after a load."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from olapkit.cuboids import iceberg
+from olapkit.cuboids.job import Delta
+from olapkit.cuboids.maintenance import check_settings
+from olapkit.cuboids.remote import cells, choosing
+from olapkit.cuboids.remote import iceberg as remote_iceberg
+from olapkit.cuboids.remote.job import RemoteJob, drop
+from olapkit.cuboids.store import Store, versions_of
+from olapkit.errors import OlapError
+from olapkit.schema.model import Materialization
+
+__all__ = ["RemoteJob", "drop", "materialize", "refresh"]
+
+
+def materialize(job: RemoteJob, settings: Materialization) -> Store:
+    """Replace whatever a fact has stored."""
+    check_settings(settings)
+    drop(job.draft, job.cube.name)
+    if settings.strategy == "none":
+        return Store(job.cube.name, settings)
+    engine, versions = job.snapshot.engine, versions_of(job.cube, job.snapshot.sources)
+    if settings.strategy == "fragments":
+        cause = f"Fragments hold every fact in this process, so they cannot be on {engine.name}."
+        raise OlapError("not-on-engine", cause, "use --strategy partial or iceberg.")
+    if live := [table for table, version in versions.items() if version is None]:
+        cause = (
+            f"{engine.name} does not tell when the table in place behind '{live[0]}' changes, "
+            f"so cuboids of '{job.cube.name}' could go stale unnoticed."
+        )
+        raise OlapError("no-version", cause, "load a copy of it, by giving its source a url.")
+    build = remote_iceberg.build if settings.strategy == "iceberg" else choosing.build
+    with job.storage.computing():
+        return replace(build(job, settings), versions=versions)
+
+
+def refresh(job: RemoteJob, store: Store, delta: Delta) -> Store:
+    """A store that agrees with the facts as they are after a load."""
+    strategy, versions = store.settings.strategy, versions_of(job.cube, job.snapshot.sources)
+    if strategy == "none":
+        return store
+    if None in versions.values():
+        return materialize(job, store.settings)
+    delta = delta._replace(rewritten=delta.rewritten or versions != store.versions)
+    if strategy == "iceberg":
+        kept = store if iceberg.is_current(job.cube, store, delta) else None
+    else:
+        with job.storage.computing():
+            kept = cells.refresh(job, store, delta)
+    return replace(kept, versions=versions) if kept else materialize(job, store.settings)
