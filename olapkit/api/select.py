@@ -13,6 +13,7 @@ from olapkit.api.state import Attempt
 from olapkit.layout import tables as layout
 from olapkit.planning import star
 from olapkit.schema import statements
+from olapkit.schema.expressions import to_sql
 
 if TYPE_CHECKING:
     from olapkit.api.warehouse import Warehouse
@@ -43,6 +44,8 @@ class Selected(SqlResult):
             name: exp.select("*").from_(layout.table(f"_input_{name}")) for name in self._tables
         }
         statement = self._statement.copy()
+        if attempt.state.remote:  # the translation needs the values
+            statement = _with_values(statement, self.parameters)
         if not isinstance(statement, exp.Select | exp.SetOperation) or statement.args.get("with_"):
             statement = exp.select("*").from_(exp.Subquery(this=statement), copy=False)
         return star.with_steps(statement, (inputs | named).items())
@@ -52,3 +55,9 @@ class Selected(SqlResult):
         if is_ours and not getattr(table, "parameters", None):
             return table.as_table(attempt)
         return exp.select("*").from_(layout.table(attempt.session.share(pa.table(table))))
+
+
+def _with_values(statement: exp.Expr, parameters: Any) -> exp.Expr:
+    from olapkit.sql.parameters import parse
+
+    return parse(to_sql(statement), parameters).copy() if parameters else statement

@@ -18,14 +18,13 @@ from olapkit.errors import OlapError
 from olapkit.planning.names import Model
 from olapkit.schema.expressions import DUCKDB
 from olapkit.storage.database import Snapshot
-from olapkit.storage.engine import Connection, explained
-from olapkit.storage.inspector import EngineInspector
+from olapkit.storage.engine import Connection, explained, stream
+from olapkit.storage.inspector import inspector_of, remote_of
 
 if TYPE_CHECKING:
     from olapkit.cuboids.arrays.serving import Arrays
 
 T = TypeVar("T")
-BATCH = 65_536
 
 _shared_names = itertools.count()
 
@@ -47,9 +46,11 @@ class State:
 
     def __init__(self, snapshot: Snapshot) -> None:
         self.snapshot, catalog = snapshot, snapshot.catalog
-        inspector = EngineInspector(lambda: snapshot.connection)
-        self.model = Model(catalog.schema, catalog.tables, inspector)
-        self.router = Router(self.model, catalog.cuboids)
+        self.remote = remote_of(snapshot)
+        self.model = Model(catalog.schema, catalog.tables, inspector_of(snapshot))
+        self.router = Router(
+            self.model, catalog.cuboids, self.remote.sources if self.remote else None
+        )
         self.results = ResultCache()
         self.arrays: Arrays | None = None
 
@@ -59,6 +60,8 @@ class State:
 
     def table(self, write: Writer, parameters: Any = None) -> pa.Table:
         def fetch(attempt: Attempt) -> pa.Table:
+            if self.remote:
+                return self.remote.table(write(attempt), attempt.session.connection)
             return _execute(attempt, write, parameters).to_arrow_table()
 
         return self.attempt(fetch)
@@ -70,13 +73,10 @@ class State:
         connection = self.snapshot.cursor()
 
         def start(attempt: Attempt) -> pa.RecordBatchReader:
-            reader = _execute(attempt._replace(spread=spread), write, parameters).to_arrow_reader(
-                BATCH
-            )
-            first = list(itertools.islice(_batches(reader, connection), 1))
-            return pa.RecordBatchReader.from_batches(
-                reader.schema, itertools.chain(first, _batches(reader, connection))
-            )
+            attempt = attempt._replace(spread=spread)
+            if self.remote:
+                return self.remote.read(write(attempt), connection)
+            return stream(_execute(attempt, write, parameters), connection)
 
         return self.attempt(start, connection)
 
@@ -100,23 +100,6 @@ class State:
 def _execute(attempt: Attempt, write: Writer, parameters: Any) -> DuckDBPyRelation:
     sql = DUCKDB.generate(write(attempt), copy=False)
     return attempt.session.connection.sql(sql, params=parameters)
-
-
-def _batches(reader: pa.RecordBatchReader, connection: Connection) -> Iterator[pa.RecordBatch]:
-    """The engine's errors reach a stream as plain OSErrors. `connection` must outlive it."""
-    while connection:
-        try:
-            yield reader.read_next_batch()
-        except StopIteration:
-            return
-        except (OSError, pa.ArrowException) as error:
-            cause = str(error).split("\n\n")[0]
-            code = (
-                "overflow"
-                if "overflow" in cause.lower() or "out of range" in cause.lower()
-                else "bad-sql"
-            )
-            raise OlapError(code, cause, "check the names, types and values.") from error
 
 
 @contextmanager

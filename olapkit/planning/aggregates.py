@@ -12,41 +12,8 @@ from olapkit.planning.bound import Expression, fill
 from olapkit.planning.filters import is_integer
 from olapkit.planning.names import Cube
 from olapkit.planning.terms import Aggregate, Formula, Part, Term
-from olapkit.schema.expressions import DUCKDB, function_name, to_sql
+from olapkit.schema.expressions import DUCKDB, function_name, is_aggregate, to_sql
 
-# Aggregates of DuckDB's that sqlglot takes for plain functions, and two of our own.
-_AGGREGATES = frozenset(
-    [
-        "approx_top_k",
-        "arbitrary",
-        "arg_max_null",
-        "arg_max_nulls_last",
-        "arg_min_null",
-        "arg_min_nulls_last",
-        "bitstring_agg",
-        "count_star",
-        "entropy",
-        "favg",
-        "fsum",
-        "geomean",
-        "geometric_mean",
-        "histogram",
-        "histogram_exact",
-        "kahan_sum",
-        "kurtosis_pop",
-        "list",
-        "mad",
-        "mean",
-        "product",
-        "reservoir_quantile",
-        "sem",
-        "sumkahan",
-        "wavg",
-        "weighted_avg",
-        "percentile",
-        "trimmed_mean",
-    ]
-)
 _SIMPLE = {
     "count": "count", "sum": "sum", "min": "min", "max": "max",
     "logical_and": "min", "logical_or": "max",
@@ -75,11 +42,6 @@ def template(sql: str) -> exp.Expr:
     tree = DUCKDB.parse(sql)[0]
     assert tree is not None
     return tree
-
-
-def is_aggregate(node: exp.Expr) -> bool:
-    wrapper = isinstance(node, exp.WithinGroup | exp.IgnoreNulls | exp.RespectNulls)
-    return wrapper or isinstance(node, exp.AggFunc) or function_name(node) in _AGGREGATES
 
 
 def is_count(node: exp.Expr) -> bool:

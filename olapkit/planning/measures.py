@@ -9,7 +9,7 @@ from sqlglot import exp
 
 from olapkit.errors import OlapError, suggest
 from olapkit.planning import aggregates, terms
-from olapkit.planning.aggregates import is_aggregate, template
+from olapkit.planning.aggregates import template
 from olapkit.planning.bound import BoundLevel, Expression, fill, hole
 from olapkit.planning.filters import require_boolean
 from olapkit.planning.names import Cube
@@ -17,7 +17,7 @@ from olapkit.planning.request import Named
 from olapkit.planning.terms import Aggregate, Formula, Per, Step, Term
 from olapkit.schema import expressions
 from olapkit.schema.calendars import UNITS
-from olapkit.schema.expressions import function_name, to_sql
+from olapkit.schema.expressions import function_name, is_aggregate, to_sql
 from olapkit.schema.model import Measure, find, spelling
 
 MAX_TERMS = 2000

@@ -56,6 +56,39 @@ _VOLATILE = frozenset(
         "uuidv7",
     ]
 )
+# Aggregates of DuckDB's that sqlglot takes for plain functions, and two of our own.
+_AGGREGATES = frozenset(
+    [
+        "approx_top_k",
+        "arbitrary",
+        "arg_max_null",
+        "arg_max_nulls_last",
+        "arg_min_null",
+        "arg_min_nulls_last",
+        "bitstring_agg",
+        "count_star",
+        "entropy",
+        "favg",
+        "fsum",
+        "geomean",
+        "geometric_mean",
+        "histogram",
+        "histogram_exact",
+        "kahan_sum",
+        "kurtosis_pop",
+        "list",
+        "mad",
+        "mean",
+        "product",
+        "reservoir_quantile",
+        "sem",
+        "sumkahan",
+        "wavg",
+        "weighted_avg",
+        "percentile",
+        "trimmed_mean",
+    ]
+)
 
 
 class Parser(DuckDBParser):
@@ -103,6 +136,11 @@ def function_name(node: exp.Expr) -> str | None:
     if isinstance(node, exp.Anonymous | exp.AnonymousAggFunc):
         return node.name.lower()
     return node.sql_name().lower() if isinstance(node, exp.Func) else None
+
+
+def is_aggregate(node: exp.Expr) -> bool:
+    wrapper = isinstance(node, exp.WithinGroup | exp.IgnoreNulls | exp.RespectNulls)
+    return wrapper or isinstance(node, exp.AggFunc) or function_name(node) in _AGGREGATES
 
 
 def is_volatile(tree: exp.Expr) -> bool:

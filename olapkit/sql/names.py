@@ -12,11 +12,10 @@ from sqlglot import exp
 from olapkit.errors import OlapError, suggest
 from olapkit.layout import tables as layout
 from olapkit.planning import terms
-from olapkit.planning.aggregates import is_aggregate
 from olapkit.planning.bound import BoundLevel
 from olapkit.planning.measures import CALCULATIONS, bind_measure, declared_measure
 from olapkit.planning.names import Cube
-from olapkit.schema.expressions import DUCKDB, function_name, operand, to_sql
+from olapkit.schema.expressions import DUCKDB, function_name, is_aggregate, operand, to_sql
 from olapkit.schema.model import find
 
 GROUPINGS = (exp.Grouping, exp.GroupingId)

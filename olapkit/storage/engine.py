@@ -2,19 +2,25 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import duckdb
 
 from olapkit.errors import OlapError, Place
 
+if TYPE_CHECKING:
+    import pyarrow as pa
+
 Connection = duckdb.DuckDBPyConnection
 DATABASE = "_warehouse"
+BATCH = 65_536
 
 
 @dataclass(frozen=True, slots=True)
@@ -105,6 +111,33 @@ def explained(
         raise OlapError(code, f"{subject}{cause}", fix, place) from error
 
 
+def stream(relation: duckdb.DuckDBPyRelation, connection: Connection) -> pa.RecordBatchReader:
+    """A relation's rows in batches. The first is made at once, so that most errors are raised here.
+
+    The reader keeps `connection` alive.
+    """
+    import pyarrow as pa
+
+    reader = relation.to_arrow_reader(BATCH)
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        while connection:
+            try:
+                yield reader.read_next_batch()
+            except StopIteration:
+                return
+            except (OSError, pa.ArrowException) as error:  # DuckDB's errors come as these
+                cause = str(error).split("\n\n")[0]
+                code = "overflow" if _tells_of_overflow(cause) else "bad-sql"
+                raise OlapError(code, cause, "check the names, types and values.") from error
+
+    first = list(itertools.islice(batches(), 1))
+    return pa.RecordBatchReader.from_batches(reader.schema, itertools.chain(first, batches()))
+
+
 def is_overflow(error: Exception) -> bool:
-    text = str(error).lower()
-    return isinstance(error, duckdb.DataError) and ("overflow" in text or "out of range" in text)
+    return isinstance(error, duckdb.DataError) and _tells_of_overflow(str(error))
+
+
+def _tells_of_overflow(message: str) -> bool:
+    return "overflow" in message.lower() or "out of range" in message.lower()

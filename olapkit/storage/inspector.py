@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 from olapkit.storage.engine import DATABASE, Connection, explained
+
+if TYPE_CHECKING:
+    from olapkit.storage.database import Snapshot
+    from olapkit.storage.remote.snapshot import RemoteSnapshot
 
 
 class EngineInspector:
@@ -21,6 +25,27 @@ class EngineInspector:
     def column(self, select: str) -> list[Any]:
         with explained():
             return [value for (value,) in self._connect().execute(select).fetchall()]
+
+
+class _RemoteInspector(EngineInspector):
+    def __init__(self, snapshot: RemoteSnapshot) -> None:
+        super().__init__(lambda: snapshot.connection)
+        self._snapshot = snapshot
+
+    def column(self, select: str) -> list[Any]:
+        with explained():
+            rows = self._connect().from_arrow(self._snapshot.table(select))
+            return [value for (value,) in rows.fetchall()]
+
+
+def remote_of(snapshot: Snapshot) -> RemoteSnapshot | None:
+    """The snapshot, if it is on a server. This spares a file the import of what servers need."""
+    return cast("RemoteSnapshot", snapshot) if hasattr(snapshot, "placed") else None
+
+
+def inspector_of(snapshot: Snapshot) -> EngineInspector:
+    remote = remote_of(snapshot)
+    return _RemoteInspector(remote) if remote else EngineInspector(lambda: snapshot.connection)
 
 
 def bytes_on_disk(connection: Connection, table: str) -> int:

@@ -36,6 +36,8 @@ class Engine(ABC):
 
     dialect: ClassVar[Dialect]
     driver_errors: ClassVar[tuple[type[Exception], ...]]
+    repeats_reads: ClassVar[bool] = False
+    """Whether `unchanging` holds live tables still."""
 
     def __init__(self, url: sqlalchemy.URL, schema: str, pool: sqlalchemy.Engine) -> None:
         self.schema, self.sqlalchemy = schema, pool

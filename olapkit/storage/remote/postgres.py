@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Generator, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, ClassVar
@@ -11,13 +12,14 @@ import sqlalchemy
 import sqlglot
 from psycopg.pq import TransactionStatus
 
-from olapkit.storage.remote.dialect import Dialect
+from olapkit.storage.remote.dialect import ORDERED, Dialect
 from olapkit.storage.remote.engine import Engine, Row
 
-# Whatever the server's or the user's defaults are, answers must not depend on them.
+# Whatever the server's or the user's defaults are, answers must not depend on them. Nested loops
+# are off since one, chosen on a poor estimate of a subquery's rows, can take hours.
 _SETTINGS = """
     SET TimeZone = 'UTC'; SET DateStyle = 'ISO, YMD'; SET standard_conforming_strings = on;
-    SET extra_float_digits = 3; SET jit = off
+    SET extra_float_digits = 3; SET jit = off; SET enable_nestloop = off
 """
 _CODES = {
     "57014": "cancelled",
@@ -30,12 +32,65 @@ _CODES = {
     "53": "storage",
     "58": "storage",
 }
+_NAN = "CAST('NaN' AS double precision)"
+_LOGARITHM = f"CASE WHEN {{0}} < 0 THEN {_NAN} WHEN {{0}} = 0 THEN '-Infinity' ELSE LOG({{0}}) END"
 
 
 class PostgresDialect(Dialect):
     name = "PostgreSQL"
     grammar = sqlglot.Dialect.get_or_raise("postgres")
     types: ClassVar[Mapping[str, str]] = {**Dialect.types, "VARCHAR": "text", "BLOB": "bytea"}
+    longest = 50_000_000
+    has_long_decimals = True
+
+    casts: ClassVar[Mapping[str, str]] = {**Dialect.casts, "float|double -> integer": "{0}"}
+    calls: ClassVar[Mapping[str, str]] = {
+        **Dialect.calls,
+        "SIGN(<double>)": f"CASE WHEN {{0}} = {_NAN} THEN 0 ELSE sign({{0}}) END",
+        "ROUND(<double>)": "trunc({0}) + trunc(2 * ({0} - trunc({0})))",
+        "SQRT(<double>)": f"CASE WHEN {{0}} < 0 THEN {_NAN} ELSE sqrt({{0}}) END",
+        "LN(<double>)": _LOGARITHM.replace("LOG", "ln"),
+        "LOG(<double>)": _LOGARITHM.replace("LOG", "log"),
+        "EXP(<double>)": """CASE WHEN {0} < -745 THEN 0
+            WHEN {0} BETWEEN 709.782712893385 AND 'Infinity' THEN 'Infinity' ELSE exp({0}) END""",
+        "POWER(<double>, <double>)": f"""CASE WHEN {{0}} = 0 AND {{1}} < 0 THEN 'Infinity'
+            WHEN {{0}} < 0 AND {{1}} <> trunc({{1}}) THEN {_NAN} ELSE power({{0}}, {{1}}) END""",
+        "ISNAN(<double>)": f"{{0}} = {_NAN}",
+        "ISINF(<double>)": "abs({0}) = 'Infinity'",
+        "ISFINITE(<double>)": "abs({0}) < 'Infinity'",
+        "<text> LIKE <text>": "{0} LIKE {1} ESCAPE ''",
+        "<text> NOT LIKE <text>": "{0} NOT LIKE {1} ESCAPE ''",
+        "<date> + <integer>": "{0} + CAST({1} AS integer)",
+        "<date> - <integer>": "{0} - CAST({1} AS integer)",
+        "<date> - <date>": "{0} - {1}",
+        "DATE_DIFF('DAY', <date>, <date>)": "{1} - {0}",
+        "ISODOW(<timestamp>)": "extract(ISODOW FROM {0})",
+        "DAYOFWEEK(<timestamp>)": "extract(DOW FROM {0})",
+        "EPOCH(<timestamp>)": "extract(EPOCH FROM {0})",
+        "MEDIAN(<double>)": "percentile_cont(0.5) WITHIN GROUP (ORDER BY {0}){filter}",
+        "QUANTILE_CONT(<double>, <share>)": (
+            "percentile_cont({1}) WITHIN GROUP (ORDER BY {0}){filter}"
+        ),
+        f"MODE(<{ORDERED}> ORDER BY <same>)": "mode() WITHIN GROUP (ORDER BY {0}){filter}",
+    }
+    forms: ClassVar[Mapping[str, str]] = {
+        **Dialect.forms,
+        "// huge": "div({0}, {1})",
+        "/ by zero": "CASE WHEN {1} = 0 THEN {0} * 'Infinity' ELSE {0} / {1} END",
+        "zone": "{0} AT TIME ZONE {1}",
+    }
+
+    def collated(self, sql: str, duckdb_type: str) -> str:
+        return f'({sql} COLLATE "C")' if duckdb_type == "VARCHAR" else sql
+
+    def same(self, left: str, right: str, duckdb_type: str) -> str:
+        return f"(ARRAY[{left}] = ARRAY[{right}])"
+
+    def extreme(self, name: str, operands: list[str], duckdb_type: str) -> str:
+        return f"{name}({', '.join(operands)})"
+
+    def look_up(self, key: str, found: Mapping[str, str]) -> str:
+        return f"(CAST({self.text(json.dumps(found, ensure_ascii=False))} AS jsonb) ->> {key})"
 
 
 class Postgres(Engine):
@@ -43,6 +98,7 @@ class Postgres(Engine):
 
     dialect = PostgresDialect()
     driver_errors = (psycopg.Error,)
+    repeats_reads = True
 
     def __init__(self, url: sqlalchemy.URL) -> None:
         defaults = {"connect_timeout": "10", "application_name": "olapkit"}

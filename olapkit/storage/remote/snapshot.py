@@ -9,11 +9,13 @@ import pyarrow as pa
 from sqlglot import exp
 
 from olapkit.layout.tables import INTERNAL, quote
+from olapkit.schema.expressions import DUCKDB
 from olapkit.storage import engine as local
 from olapkit.storage.catalog import Catalog
 from olapkit.storage.database import Snapshot, Version
 from olapkit.storage.engine import Connection, Limits
 from olapkit.storage.remote.engine import Engine
+from olapkit.storage.remote.federation import Federation
 from olapkit.storage.remote.placement import Placed, TableKey
 
 
@@ -38,6 +40,9 @@ class RemoteSnapshot(Snapshot):
         self.engine = engine
         self.placed: dict[TableKey, Placed] = {}
         self.held: set[TableKey] = set()
+        self.sources: dict[str, str | None] = {}
+        """The version of each table that rests on tables in place, or None if it has none."""
+        self.known_types: dict[str, str] = {}
         self._holding = threading.Lock()
         shadow.execute(f"CREATE SCHEMA {INTERNAL}")
         for key, each in placed.items():
@@ -59,8 +64,10 @@ class RemoteSnapshot(Snapshot):
             if key in self.held:
                 return
             table = exp.table_(key[1], db=key[0], quoted=True)
-            rows = self.read(exp.select("*").from_(table)).read_all()
-            typed = (f"{quote(c.name)}::{c.type} AS {quote(c.name)}" for c in self.placed[key].columns)
+            rows = self.table(exp.select("*").from_(table))
+            typed = (
+                f"{quote(c.name)}::{c.type} AS {quote(c.name)}" for c in self.placed[key].columns
+            )
             with self.cursor() as connection:
                 connection.register("_fetched", rows).execute(
                     f"""BEGIN; DROP VIEW {_name(key)};
@@ -73,9 +80,13 @@ class RemoteSnapshot(Snapshot):
 
         `connection` is the one on which the tree's Arrow tables are registered.
         """
-        from olapkit.storage.remote.federation import Federation
-
         return Federation(self, connection or self.cursor(), tree).read()
+
+    def table(self, select: str | exp.Expr, connection: Connection | None = None) -> pa.Table:
+        """Like `read`, but all at once."""
+        tree = DUCKDB.parse(select)[0] if isinstance(select, str) else select
+        assert tree is not None
+        return Federation(self, connection or self.connection, tree).read(at_once=True).read_all()
 
     def translate(
         self,
@@ -84,8 +95,6 @@ class RemoteSnapshot(Snapshot):
         connection: Connection | None = None,
     ) -> str:
         """A whole SELECT in the engine's SQL, with its columns called `names`, or else refused."""
-        from olapkit.storage.remote.federation import Federation
-
         return Federation(self, connection or self.connection, tree).translate(names)
 
     def interrupt(self, thread: int) -> None:

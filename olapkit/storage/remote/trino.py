@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Generator, Mapping
 from typing import Any, ClassVar
 
@@ -12,6 +13,7 @@ from trino import exceptions
 from olapkit.errors import OlapError, Place
 from olapkit.storage.remote.dialect import Dialect
 from olapkit.storage.remote.engine import Engine, Row
+from olapkit.storage.remote.oracle import family_of
 
 _CODES = {
     "USER_CANCELED": "cancelled",
@@ -21,6 +23,27 @@ _CODES = {
     "INSUFFICIENT_RESOURCES": "out-of-memory",
     "USER_ERROR": "bad-sql",
 }
+# In DuckDB, NaN equals itself and is above all other numbers.
+_WITH_NAN = {
+    "=": "{0} = {1} OR is_nan({0}) AND is_nan({1})",
+    "<>": "NOT ({0} = {1} OR is_nan({0}) AND is_nan({1}))",
+    "<": "{0} < {1} OR is_nan({1}) AND NOT is_nan({0})",
+    "<=": "{0} <= {1} OR is_nan({1}) AND ({0} = {0} OR is_nan({0}))",
+    "nullif": "CASE WHEN {0} IS DISTINCT FROM {1} THEN {0} END",
+    "in": "",
+}
+_ZEROS = {
+    **dict.fromkeys(["integer", "huge", "decimal"], "0"),
+    "text": "''",
+    "boolean": "false",
+    **dict.fromkeys(["date", "timestamp", "instant"], "DATE '2000-01-01'"),
+}
+# Trino's own percentiles are approximate. `transform` serves to give a value a name.
+_QUANTILE = """transform(ARRAY[array_sort(filter(array_agg({0}){over}, x -> x IS NOT NULL))], s ->
+    IF(cardinality(s) > 0, transform(ARRAY[(cardinality(s) - 1) * SHARE], p -> IF(p = floor(p),
+        s[CAST(p AS bigint) + 1],
+        s[CAST(floor(p) AS bigint) + 1] * (1 - (p - floor(p)))
+            + s[CAST(ceil(p) AS bigint) + 1] * (p - floor(p))))[1]))[1]"""
 
 
 class TrinoDialect(Dialect):
@@ -32,6 +55,71 @@ class TrinoDialect(Dialect):
         "VARCHAR": "varchar",
         "BLOB": "varbinary",
     }
+    longest = 800_000  # the server's default limit on a statement is a million
+
+    casts: ClassVar[Mapping[str, str]] = {
+        **Dialect.casts,
+        "double -> integer": """CASE WHEN abs({0} - truncate({0})) = 0.5e0
+            THEN 2 * round({0} / 2) ELSE {0} END""",
+    }
+    calls: ClassVar[Mapping[str, str]] = {
+        # These come first, so that they are preferred. Trino's max skips NaN, and its sum of
+        # bigints has just 64 bits.
+        "MAX(<float|double>)": (
+            "CASE WHEN bool_or(is_nan({0})){over} THEN nan() ELSE max({0}){over} END"
+        ),
+        "SUM(<bigint>)": "sum(CAST({0} AS decimal(38,0))){over}",
+        "AVG(<bigint>)": (
+            "CAST(sum(CAST({0} AS decimal(38,0))){over} AS double) / nullif(count({0}){over}, 0)"
+        ),
+        **Dialect.calls,
+        "SIGN(<double>)": "CASE WHEN is_nan({0}) THEN 0 ELSE sign({0}) END",
+        "ROUND(<double>)": "truncate({0}) + truncate(2 * ({0} - truncate({0})))",
+        "SQRT(<double>)": "sqrt({0})",
+        "LN(<double>)": "ln({0})",
+        "LOG(<double>)": "log10({0})",
+        "EXP(<double>)": "exp({0})",
+        "POWER(<double>, <double>)": "CASE WHEN {0} = 1 AND is_nan({1} - {1}) THEN 1 ELSE power({0}, {1}) END",
+        "ISNAN(<double>)": "is_nan({0})",
+        "ISINF(<double>)": "is_infinite({0})",
+        "ISFINITE(<double>)": "is_finite({0})",
+        "<text> LIKE <text>": "{0} LIKE {1}",
+        "<text> NOT LIKE <text>": "{0} NOT LIKE {1}",
+        "<date> + <integer>": "date_add('day', {1}, {0})",
+        "<date> - <integer>": "date_add('day', -{1}, {0})",
+        "<date> - <date>": "date_diff('day', {1}, {0})",
+        "DATE_DIFF('DAY', <date>, <date>)": "date_diff('day', {0}, {1})",
+        "ISODOW(<timestamp>)": "day_of_week({0})",
+        "DAYOFWEEK(<timestamp>)": "day_of_week({0}) % 7",
+        "EPOCH(<timestamp>)": "to_unixtime(with_timezone({0}, 'UTC'))",
+        "MEDIAN(<double>)": _QUANTILE.replace("SHARE", "0.5e0"),
+        "QUANTILE_CONT(<double>, <share>)": _QUANTILE.replace("SHARE", "{1}"),
+    }
+    forms: ClassVar[Mapping[str, str]] = {
+        **Dialect.forms,
+        **{
+            f"{name} {family}": spelling
+            for name, spelling in _WITH_NAN.items()
+            for family in ("float", "double")
+        },
+        "// huge": "({0} - {0} % {1}) / {1}",
+        "/ by zero": "{0} / {1}",
+        "zone": "CAST(at_timezone({0}, {1}) AS timestamp(6))",
+    }
+
+    def same(self, left: str, right: str, duckdb_type: str) -> str:
+        if not (zero := _ZEROS.get(family_of(duckdb_type))):
+            return f"({left} IS NOT DISTINCT FROM {right})"
+        filled = (f"coalesce({each}, {zero})" for each in (left, right))
+        return f"({' = '.join(filled)} AND ({left} IS NULL) = ({right} IS NULL))"
+
+    def extreme(self, name: str, operands: list[str], duckdb_type: str) -> str:
+        known = f"filter(ARRAY[{', '.join(operands)}], x -> x IS NOT NULL)"
+        return f"element_at(array_sort({known}), {1 if name == 'least' else -1})"
+
+    def look_up(self, key: str, found: Mapping[str, str]) -> str:
+        pairs = self.text(json.dumps(found, ensure_ascii=False))
+        return f"element_at(CAST(JSON {pairs} AS map(varchar, varchar)), {key})"
 
 
 class Trino(Engine):

@@ -1,0 +1,215 @@
+"""Queries in the engine's SQL: their tables, joins and unions."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from sqlglot import exp
+
+from olapkit.schema.expressions import to_sql
+from olapkit.storage.remote.blocks import (
+    Block,
+    Scope,
+    Sort,
+    Source,
+    folded,
+    resolve,
+    resolved_column,
+)
+from olapkit.storage.remote.clauses import Clauses, Relation
+from olapkit.storage.remote.oracle import NULL, Untranslatable, Value
+from olapkit.storage.remote.placement import Placed
+
+if TYPE_CHECKING:
+    from olapkit.storage.remote.federation import Federation
+
+_OPERATORS = {exp.Union: "UNION", exp.Intersect: "INTERSECT", exp.Except: "EXCEPT"}
+
+
+class Translator:
+    """Writes one statement. A `frugal` one gives up where it would have to send rows along."""
+
+    def __init__(self, federation: Federation, *, frugal: bool = False) -> None:
+        self.federation, self.reading, self.frugal = federation, federation.reading, frugal
+        self.engine, self.oracle = federation.engine, federation.oracle
+        self.dialect = self.engine.dialect
+        self.looked_up: dict[str, Value | None] = {}
+        self._steps: dict[str, tuple[str, Relation]] = {}
+        self._numbers = itertools.count()
+
+    def statement(
+        self, relation: Relation, types: Sequence[str], names: Sequence[str] | None = None
+    ) -> str:
+        """A relation as a whole SELECT, in its order, with these types."""
+        if len(types) != len(relation.names):
+            raise Untranslatable("a column that stands for several")
+        scalars = Clauses(self, Scope()).scalars
+        columns = []
+        for at, (found, kind) in enumerate(zip(relation.types, types, strict=False)):
+            sql = scalars.cast(Value(f"r.c{at}", found), kind)
+            typed = sql if kind == NULL else self.dialect.typed(sql, kind)
+            columns.append(f"{typed} AS {self.dialect.quote(names[at]) if names else f'o{at}'}")
+        select = f"SELECT {', '.join(columns)} FROM ({relation.sql}) r{relation.order_by('r.')}"
+        return self._with_steps(select)
+
+    def distinct(self, select: str, types: Mapping[str, str], most: int) -> str | None:
+        """Run a SELECT that serves a lookup, and give a local one of its rows unless they are many."""
+        rows = self.federation.fetch(self._with_steps(select), list(types.items()), most)
+        return to_sql(rows) if rows else None
+
+    def query(self, query: exp.Expr, outer: Scope | None = None) -> Relation:
+        if isinstance(query, exp.Select):
+            block = self.block(query, outer)
+            may_look_up = self.reading.reads_rows(query) or not self.frugal
+            return Clauses(self, block.scope, may_look_up=may_look_up).relation(block)
+        if isinstance(query, exp.SetOperation):
+            relation = self._combined(query, outer)
+        elif isinstance(query, exp.Subquery) and not query.args.get("joins"):
+            relation = self.query(query.this, outer)
+        else:
+            raise Untranslatable(f"a {query.key.upper()}")
+        modifiers = {key: query.args.get(key) for key in ("order", "limit", "offset")}
+        if not any(modifiers.values()):
+            return relation
+        source = self._over(relation, f"({relation.sql})", "")
+        scope = Scope(outer, [source], source.sql, True)
+        copies = {key: each.copy() for key, each in modifiers.items() if each}
+        return Clauses(self, scope).relation(
+            resolve(exp.Select(expressions=[exp.Star()], **copies), scope)
+        )
+
+    def block(self, select: exp.Select, outer: Scope | None = None) -> Block:
+        scope = Scope(outer)
+        if clause := select.args.get("from_"):
+            scope.sources.append(self._source(clause.this, outer))
+            scope.sql = scope.sources[0].sql
+        for join in select.args.get("joins") or ():
+            self._join(scope, join)
+        scope.is_complete = True
+        return resolve(select, scope)
+
+    def _with_steps(self, select: str) -> str:
+        steps = ", ".join(f"{name} AS ({step.sql})" for name, step in self._steps.values())
+        return f"WITH {steps} {select}" if steps else select
+
+    def _join(self, scope: Scope, join: exp.Join) -> None:
+        side, using = join.side.upper(), join.args.get("using") or []
+        is_odd = join.method or join.kind.upper() not in ("", "INNER", "OUTER", "CROSS")
+        if is_odd or side == "FULL" or (using and side == "RIGHT"):
+            raise Untranslatable(f"a {' '.join(filter(None, (join.method, side, join.kind)))} JOIN")
+        source = self._source(join.this, scope.outer)
+        tests: list[exp.Expr] = []
+        for each in using:
+            ours = scope.find(exp.column(exp.to_identifier(each.name)))
+            if not ours or not (theirs := source.find(folded(each.name))):
+                raise Untranslatable(f"USING ({each.name})")
+            tests.append(exp.EQ(this=ours, expression=theirs))
+            source.merged.add(folded(each.name))
+        scope.sources.append(source)
+        tests += [scope.resolve(join.args["on"])] if join.args.get("on") else []
+        scalars = Clauses(self, scope).scalars
+        on = " AND ".join(scalars.sql(each, "BOOLEAN") for each in tests) or "true"
+        scope.sql += f" {side or 'INNER'} JOIN {source.sql} ON {on}"
+
+    def _source(self, node: exp.Expr, outer: Scope | None) -> Source:
+        name, reading = folded(node.alias_or_name), self.reading
+        if extras := [key for key in ("pivots", "sample", "joins") if node.args.get(key)]:
+            raise Untranslatable(f"a table with '{extras[0]}'")
+        if key := reading.key_of(node):
+            source = self._placed(reading.placed[key], name)
+        elif step := reading.step_of(node):
+            if step not in self._steps:
+                relation = self._nested(reading.steps[step], None)
+                given = reading.column_names(step)
+                relation = relation._replace(names=[*given, *relation.names[len(given) :]])
+                self._steps[step] = f"w{next(self._numbers)}", relation
+            source = self._over(self._steps[step][1], self._steps[step][0], name)
+        else:
+            is_query = isinstance(node, exp.Subquery) and isinstance(node.this, exp.Query)
+            if not is_query and reading.names_placed(node):
+                raise Untranslatable(f"a {node.key.upper()} in FROM")
+            relation = self._nested(node if is_query else exp.select("*").from_(node.copy()), outer)
+            source = self._over(relation, f"({relation.sql})", name)
+        renamed = node.alias_column_names
+        source.names = [*renamed, *source.names[len(renamed) :]]
+        source.is_live = reading.is_live(node)
+        return source
+
+    def _placed(self, placed: Placed, name: str) -> Source:
+        alias, dialect = f"t{next(self._numbers)}", self.dialect
+        values = [
+            Value(dialect.collated(f"{alias}.{dialect.quote(each.physical)}", each.type), each.type)
+            for each in placed.columns
+        ]
+        order = [Sort(resolved_column(alias, len(values)))] if placed.order else []
+        values += (
+            [Value(f"{alias}.{dialect.quote(placed.order)}", "BIGINT")] if placed.order else []
+        )
+        names = [each.name for each in placed.columns]
+        return Source(name, alias, f"{placed.source} {alias}", names, values, order)
+
+    def _over(self, relation: Relation, table: str, name: str) -> Source:
+        alias = f"t{next(self._numbers)}"
+        values = [Value(f"{alias}.c{at}", kind) for at, kind in enumerate(relation.types)]
+        order = [sort._replace(tree=resolved_column(alias, at)) for at, sort in relation.order]
+        return Source(name, alias, f"{table} {alias}", relation.names, values, order)
+
+    def _nested(self, query: exp.Expr, outer: Scope | None) -> Relation:
+        """A query inside another. What is small and not the engine's to do goes as its rows."""
+        reading = self.reading
+        is_small = not reading.reads_rows(query)
+        if reading.names_placed(query) and not (is_small and self.federation.picks_rows(query)):
+            try:
+                return self.query(query, outer)
+            except Untranslatable:
+                if not is_small and not reading.reduces(query):
+                    raise
+        if self.frugal and reading.is_remote(query):
+            raise Untranslatable("a second stage")
+        return self._values(query)
+
+    def _values(self, query: exp.Expr) -> Relation:
+        most = self.dialect.longest // 20 if not self.frugal else 1000
+        names, types, rows = self.federation.local_rows(query, most)
+        kinds = ["INTEGER" if each == NULL else each for each in types]
+        listed = ", ".join(
+            f"({', '.join(map(self.dialect.literal, row, kinds))})"
+            for row in rows or [[None] * len(kinds)]
+        )
+        if len(rows) > most or len(listed) > self.dialect.longest:
+            raise Untranslatable("a join with so many local rows")
+        columns = [f"c{at}" for at in range(len(kinds))]
+        typed = (f"{self.dialect.typed(c, t)} AS {c}" for c, t in zip(columns, kinds, strict=True))
+        sql = f"SELECT {', '.join(typed)} FROM (VALUES {listed}) v ({', '.join(columns)})"
+        return Relation(sql if rows else f"{sql} WHERE false", names, types)
+
+    def _combined(self, node: exp.SetOperation, outer: Scope | None) -> Relation:
+        if node.args.get("by_name"):
+            raise Untranslatable("UNION BY NAME")
+        branches, is_distinct = [node.expression], node.args.get("distinct")
+        first = node.this
+        while (
+            isinstance(node, exp.Union)
+            and isinstance(first, exp.Union)
+            and {key for key, value in first.args.items() if value}
+            == {"this", "expression", *(["distinct"] if is_distinct else [])}
+        ):
+            branches.insert(0, first.expression)
+            first = first.this
+        if isinstance(node, exp.Intersect) and isinstance(first, exp.Union | exp.Except):
+            raise Untranslatable("INTERSECT after UNION")  # it binds tighter than the tree says
+        relations = [self.query(each, outer) for each in (first, *branches)]
+        names = relations[0].names
+        types = [self.oracle.united([r.types[at] for r in relations]) for at in range(len(names))]
+        cast = Clauses(self, Scope()).scalars.cast
+        selects = []
+        for each in relations:
+            columns = (
+                f"{cast(Value(f'c{at}', each.types[at]), kind)} AS c{at}"
+                for at, kind in enumerate(types)
+            )
+            selects.append(f"SELECT {', '.join(columns)} FROM ({each.sql}) u")
+        operator = f" {_OPERATORS[type(node)]}{'' if is_distinct else ' ALL'} "
+        return Relation(operator.join(selects), names, types)
