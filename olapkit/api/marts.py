@@ -20,7 +20,7 @@ from olapkit.loading.mart_schema import fit_measures, mart_schema
 from olapkit.loading.narrowing import Narrowing
 from olapkit.planning.names import Model
 from olapkit.schema.model import Schema
-from olapkit.storage.database import Database
+from olapkit.storage.database import Database, database_at
 from olapkit.storage.engine import Limits, explained
 from olapkit.storage.inspector import EngineInspector
 
@@ -36,7 +36,7 @@ _EXPORT_MARK = "_olapkit_export"
 
 def write_mart(
     warehouse: Warehouse,
-    path: Path,
+    path: str | Path,
     cubes: Sequence[str] = (),
     *,
     slices: Mapping[str, Any] | None = None,
@@ -51,16 +51,17 @@ def write_mart(
     them for each level, and that pass `where` and the filter of `query`. A table of which `columns`
     names anything keeps only that. `omit` names columns and dimensions to leave out.
     """
-    state, target = warehouse.state(), Database(path, Limits())
+    state, target = warehouse.state(), database_at(path, Limits())
     narrowing = Narrowing(state.model, *map(_listed, (cubes, columns, omit)))
     query = (query or warehouse.cube(narrowing.cubes[0].name)).where(*_listed(where))
     for level, chosen in (slices or {}).items():
         query = query.dice({level: chosen if isinstance(chosen, list | set) else [chosen]})
     with (
+        closing(target),
         target.transaction(create=True, fresh=True) as draft,
-        closing(state.snapshot.cursor()) as source,
+        warehouse._database.local_copy(state.snapshot, extracts.tables_read(narrowing)) as source,
     ):
-        if path.exists():
+        if target.exists():
             _check_replaceable(target, warehouse)
         with explained():
             ids = extracts.select_rows(source, narrowing, query.request)
@@ -88,10 +89,12 @@ def _check_replaceable(target: Database, warehouse: Warehouse) -> None:
         each for table in snapshot.catalog.schema.tables.values() for each in table.levels.values()
     )
     has_saved = saved_names(snapshot.connection) or any(map(is_saved, levels))
-    is_itself = snapshot.version == warehouse.state().snapshot.version
+    is_itself = target.path == warehouse._database.path or (
+        snapshot.version == warehouse.state().snapshot.version
+    )
     if is_itself or has_saved or not extracts.is_mart(snapshot.connection):
         cause = "This warehouse has data that a mart in its place would lose. It was left as it is."
-        raise OlapError("not-a-mart", cause, "name another file, or remove this one.", target.place)
+        raise OlapError("not-a-mart", cause, "name another, or remove this one.", target.place)
 
 
 def export(query: Query, folder: Path, by: Sequence[str] = ()) -> int:

@@ -118,6 +118,7 @@ def _store(draft: Draft, table: Table, keys: Sequence[str], pairs: pa.Table) -> 
     run(f"CREATE TABLE {stored} AS SELECT DISTINCT * FROM _pairs WHERE {known}")
     draft.connection.unregister("_pairs")
     members = f"SELECT {', '.join(keys)} FROM {quote(table.name)}"
+    draft.fetch_for(members)
     for problem, rows in (
         ("has several labels", f"SELECT {listed} FROM {stored} GROUP BY ALL HAVING count(*) > 1"),
         (f"is not in '{table.name}'", f"SELECT {listed} FROM {stored} EXCEPT {members}"),

@@ -36,7 +36,8 @@ class Saved(SqlResult):
 
 
 def saved_names(connection: Connection) -> list[str]:
-    listed = "SELECT table_name FROM duckdb_tables() WHERE schema_name = ? ORDER BY 1"
+    # In a server's shadow they are views.
+    listed = "SELECT table_name FROM information_schema.tables WHERE table_schema = ? ORDER BY 1"
     return [name for (name,) in connection.execute(listed, [SAVED]).fetchall()]
 
 

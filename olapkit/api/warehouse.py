@@ -15,10 +15,16 @@ from typing import TYPE_CHECKING, Any, Self
 from olapkit.api.query import Query
 from olapkit.api.state import State
 from olapkit.cuboids.usage import UsageLog
-from olapkit.errors import OlapError, Place
 from olapkit.planning.request import Request
 from olapkit.schema.model import Materialization, Schema
-from olapkit.storage.database import Database, MemoryDatabase, Snapshot
+from olapkit.storage.database import (
+    Database,
+    MemoryDatabase,
+    Snapshot,
+    database_at,
+    file_at,
+    is_server,
+)
 from olapkit.storage.engine import Limits
 
 if TYPE_CHECKING:
@@ -62,7 +68,12 @@ class Warehouse:
         self.close()
 
     def __repr__(self) -> str:
-        return f"<Warehouse {self._database.place}>"
+        return f"<Warehouse {self.address}>"
+
+    @property
+    def address(self) -> str:
+        """Its file, or its URL without the password."""
+        return str(self._database.place)
 
     def close(self) -> None:
         """Let go of the file and of memory. A later query opens the file again."""
@@ -230,7 +241,7 @@ class Warehouse:
         """Write a warehouse of its own with just these cubes, `columns`, `slices` and `where`."""
         from olapkit.api.marts import write_mart
 
-        write_mart(self, Path(path), cubes, **choices)
+        write_mart(self, path, cubes, **choices)
 
 
 def open(
@@ -241,17 +252,17 @@ def open(
     array_memory: str | None = None,
     log_usage: bool | None = None,
 ) -> Warehouse:
-    """Open a warehouse's file. A schema file, or a lone data file, is built in memory.
+    """Open a warehouse's file or URL. A schema file, or a lone data file, is built in memory.
 
     `array_memory`, such as `500MB`, caps the arrays and starts them at once; `0` turns them off.
     `log_usage` says whether the shapes of queries are noted, for `materialize`.
     """
     from olapkit.api.lone import schema_for
 
-    file, limits = _local(path), Limits(memory_limit, threads)
-    if schema := schema_for(file):
+    file, limits = file_at(path), Limits(memory_limit, threads)
+    if not is_server(path) and (schema := schema_for(file)):
         return Warehouse(MemoryDatabase(limits), array_memory, False)._build(schema, file.parent)
-    warehouse = Warehouse(Database(file, limits), array_memory, log_usage)
+    warehouse = Warehouse(database_at(path, limits), array_memory, log_usage)
     warehouse.state()
     return warehouse
 
@@ -269,7 +280,8 @@ def build(
     """Create a warehouse from a schema, or bring it up to date. Without a path it is in memory.
 
     The schema is a YAML file, a lone data file, or a dict whose paths start from the current
-    folder. `drop` lets a schema change lose stored data; for `mode` and `as_of` see `load`.
+    folder. `path` is a file, or the URL of a PostgreSQL or Trino server.
+    `drop` lets a schema change lose stored data; for `mode` and `as_of` see `load`.
     """
     from olapkit.api.lone import schema_for
     from olapkit.schema.document import from_plain
@@ -281,17 +293,5 @@ def build(
         parsed, base = schema_for(Path(schema)) or read_schema(Path(schema)), Path(schema).parent
     limits = Limits(memory_limit, threads)
     in_memory = path is None or str(path) == ":memory:"
-    database = MemoryDatabase(limits) if in_memory else Database(_local(path or ""), limits)
+    database = MemoryDatabase(limits) if in_memory else database_at(path or "", limits)
     return Warehouse(database, None, None)._build(parsed, base, mode=mode, drop=drop, as_of=as_of)
-
-
-def _local(path: str | Path) -> Path:
-    scheme, separator, rest = str(path).partition("://")
-    if not separator:
-        return Path(path)
-    if scheme in ("duckdb", "olapkit"):
-        return Path(rest.removeprefix("/"))
-    cause = f"A warehouse is a DuckDB file; it cannot be kept in {scheme}."
-    raise OlapError(
-        "unknown-engine", cause, "name a file, and use this URL as a source.", Place(f"{scheme}://")
-    )

@@ -14,6 +14,7 @@ from olapkit.cli import options
 def command(schema: str, db: str, mode: str | None, as_of: date | None, drop: bool) -> None:
     """Create a warehouse from a schema, or bring it up to date.
 
+    DB is a file, or the URL of a PostgreSQL or Trino server.
     It reads only what is new. If anything fails, the warehouse stays as it was.
 
     \b
@@ -21,4 +22,5 @@ def command(schema: str, db: str, mode: str | None, as_of: date | None, drop: bo
       olapkit build schemas/galaxy.yaml retail.duckdb
     """
     with olapkit.build(schema, db, mode=mode, drop=drop, as_of=as_of) as warehouse:
-        click.echo(f"{db} is up to date. Its cubes: {', '.join(warehouse.cubes)}.", err=True)
+        cubes = ", ".join(warehouse.cubes)
+        click.echo(f"{warehouse.address} is up to date. Its cubes: {cubes}.", err=True)

@@ -36,7 +36,9 @@ def command(
     Example:
       olapkit mart retail.duckdb west.duckdb --cube sales --slice store.region=West
     """
+    from olapkit.schema.sources import mask_url
+
     warehouse = options.open_once(db)
     query = options.build_query(warehouse, (cubes or warehouse.cubes)[0], filters)
     warehouse.mart(out, cubes, query=query, columns=columns, omit=omit)
-    click.echo(f"Wrote {out}.", err=True)
+    click.echo(f"Wrote {mask_url(out)}.", err=True)

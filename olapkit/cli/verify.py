@@ -13,8 +13,9 @@ def command(db: str, cube: str | None) -> None:
     Example:
       olapkit verify retail.duckdb
     """
-    outcome = options.open_once(db).verify(cube)
+    warehouse = options.open_once(db)
+    outcome = warehouse.verify(cube)
     if not outcome:
         fix = "run 'olapkit materialize' to compute them again."
-        raise OlapError("wrong-cuboid", str(outcome), fix, Place(db))
+        raise OlapError("wrong-cuboid", str(outcome), fix, Place(warehouse.address))
     click.echo(outcome)

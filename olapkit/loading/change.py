@@ -11,7 +11,7 @@ from olapkit.loading.roles import is_member
 from olapkit.loading.statements import SOURCE, listed
 from olapkit.loading.store import Store
 from olapkit.loading.work import Work
-from olapkit.schema.model import Dimension, Fact
+from olapkit.schema.model import Dimension, Fact, Role
 
 _MEANING = ("is", "key", "levels", "hierarchies", "calendar", "clock", "parent", "history")
 
@@ -42,7 +42,7 @@ def conclude(work: Work) -> Change:
         fact.name: first
         for fact in facts
         if (first := work.first_new.get(fact.name)) is not None
-        and work.first(f"SELECT 1 FROM {quote(fact.name)} WHERE {ROW} >= {first}")
+        and work.first(f"SELECT 1 FROM {work.at_hand(fact.name)} WHERE {ROW} >= {first}")
     }
     return Change(
         {table: work.tables[table] for table in work.feeds},
@@ -103,12 +103,22 @@ def _is_altered(work: Work, dimension: Dimension) -> bool:
     changed = work.temporary(f"({old} EXCEPT {new}) UNION ALL ({new} EXCEPT {old})")
     if not work.first(f"FROM {changed}"):
         return False
+    has_only_grown = not work.first(f"FROM ({old} EXCEPT {new})")
     return any(
-        role.bridge
-        or work.first(
-            f"SELECT 1 FROM (FROM {quote(fact.name)} WHERE {_were_there(work, fact)}) "
-            f"AS {quote(fact.name)} SEMI JOIN {changed} AS {quote(role.name)} "
-            f"ON {is_member(work, fact, role)}"
-        )
+        role.bridge or _reaches(work, fact, role, changed, has_only_grown)
         for fact, role in referrers(work.schema, dimension.name)
+    )
+
+
+def _reaches(work: Work, fact: Fact, role: Role, members: str, are_new: bool) -> bool:
+    """Whether a fact that was there before may refer to one of some `members`."""
+    if work.draft.away(fact.name):  # a yes costs less than fetching them all
+        assert work.previous
+        return not (are_new and role.name in work.previous.tables[fact.name].whole_roles)
+    name = quote(fact.name)
+    return bool(
+        work.first(
+            f"SELECT 1 FROM (FROM {name} WHERE {_were_there(work, fact)}) AS {name} "
+            f"SEMI JOIN {members} AS {quote(role.name)} ON {is_member(work, fact, role)}"
+        )
     )

@@ -37,6 +37,15 @@ def is_mart(connection: Connection) -> bool:
     return not connection.execute(others).fetchall()
 
 
+def tables_read(narrowing: Narrowing) -> list[str]:
+    """The stored tables that `select_rows` and `fill` may read."""
+    schema = narrowing.model.schema
+    owners = [cube.fact for cube in narrowing.cubes]
+    tables = [*owners, *(schema.dimensions[r.dimension] for f in owners for r in f.roles.values())]
+    names = [feed.table for table in tables for feed in feeds_of(schema, table)]
+    return [*names, *(tree_table(table.name) for table in tables)]
+
+
 def select_rows(source: Connection, narrowing: Narrowing, request: Request) -> dict[str, str]:
     """For each table of a mart, a SELECT of the ids of its rows, to run on `source`."""
     chosen: dict[str, list[str]] = {}

@@ -62,11 +62,12 @@ def _match(store: Store, batch: Batch, rows: str, doomed: Sequence[Receipt]) -> 
     reread = [index for index, each in enumerate(arrivals) if each.reread]
     leaving = [each.id for each in (*doomed, *(a.receipt for a in arrivals if a.replaces))]
     is_own = f"coalesce(old.{SOURCE} = new.{SOURCE} OR {among(f'old.{SOURCE}', leaving)}, true)"
+    stored = store.name if store.feed.history else store.near(rows, {n: n for n in identity})
     select = f"""
         SELECT new.* REPLACE (coalesce(old.{ROW}, new.{ROW}) AS {ROW}), old.{SOURCE} AS {_WAS},
                NOT ({alike(store.own, "old", "new")}) OR old.{ROW} IS NULL AS {_DIFFERS}
         FROM ({versions.dated(store, rows, _FRESH)}) AS new
-        LEFT JOIN {store.name} AS old ON {alike(identity, "old", "new")}
+        LEFT JOIN {stored} AS old ON {alike(identity, "old", "new")}
         WHERE {_FRESH} OR ({among(INPUT, reread)} AND {is_own})"""
     if reread:
         select += f"""
@@ -113,9 +114,11 @@ def _is_unmet(matched: str) -> str:
 
 def _write(store: Store, batch: Batch, matched: str) -> None:
     work = store.work
-    work.run(f"""
-        UPDATE {store.name} AS old SET {SOURCE} = new.{SOURCE} FROM {matched} AS new
-        WHERE old.{ROW} = new.{ROW} AND {_WAS} <> new.{SOURCE} AND NOT {_DIFFERS}""")
+    moved = f"FROM {matched} WHERE {_WAS} <> {SOURCE} AND NOT {_DIFFERS}"
+    if work.first(moved):
+        work.run(f"""
+            UPDATE {store.name} AS old SET {SOURCE} = new.{SOURCE} FROM ({moved}) AS new
+            WHERE old.{ROW} = new.{ROW}""")
     changes = f"FROM {matched} WHERE {_DIFFERS}"
     counts = work.rows(f"SELECT {INPUT}, count(*), count({_WAS}) {changes} GROUP BY ALL")
     for index, written, updated in counts:

@@ -86,7 +86,7 @@ def _prepare(work: Work, table: Table, level: Level) -> None:
     trees = [bind(text, stored) for text in level_texts(level)]
     if computed := [to_sql(tree) for tree in trees if not isinstance(tree, exp.Column)]:
         values = ", ".join(f"max(hash({sql}))" for sql in computed)
-        work.rows(f"SELECT {values} FROM {name} WHERE {work.fresh(table.name)}")
+        work.rows(f"SELECT {values} {work.fresh_rows(table.name)}")
     if level.pick:
         _pick(work, table, level, to_sql(trees[0]), to_sql(trees[1]))
     if level.bands and level.bands.method and level.name not in stored.edges:

@@ -29,10 +29,10 @@ def gather(work: Work, dimension: Dimension, uses: Uses) -> None:
         if store.exists and not work.has_new_schema and not (is_stale and not dimension.clock):
             store.reshape(store.own)
         elif dimension.calendar:
-            if not (
-                store.exists and not work.has_new_schema and _is_covered(store, dimension, uses)
-            ):
-                years = calendars.calendar_years(_years(work, dimension, uses))
+            grows = _only_grows(work, dimension, uses)
+            had = _listed_years(store) if grows else []
+            needed = [*_inner(had), *_years(work, dimension, uses, fresh=grows)]
+            if (years := calendars.calendar_years(needed)) != had or not grows:
                 _set_rows(store, calendars.calendar_rows(dimension.calendar, years))
         elif dimension.clock:
             _set_rows(store, calendars.clock_rows())
@@ -63,15 +63,20 @@ def _referring(work: Work, fact: Fact, role: Role) -> tuple[StoredTable, tuple[s
     return work.tables[fact.name], role.via
 
 
-def _is_covered(store: Store, dimension: Dimension, uses: Uses) -> bool:
-    """Whether a calendar stays as it is, as facts were only added, and within its years."""
-    work = store.work
-    if any(_referring(work, *use)[0].name in work.rewritten for use in uses):
-        return False
-    listed_years = {year for (year,) in work.rows(f"SELECT DISTINCT year FROM {store.name}")}
-    return listed_years.issuperset(
-        calendars.calendar_years(_years(work, dimension, uses, fresh=True))
-    )
+def _only_grows(work: Work, dimension: Dimension, uses: Uses) -> bool:
+    """Whether a dimension needs all its members still, as facts were only added."""
+    is_same = dimension.name in work.tables and not work.has_new_schema
+    return is_same and not any(_referring(work, *use)[0].name in work.rewritten for use in uses)
+
+
+def _listed_years(store: Store) -> list[int]:
+    years = store.work.rows(f"SELECT DISTINCT year FROM {store.name} ORDER BY 1")
+    return [year for (year,) in years]
+
+
+def _inner(years: list[int]) -> list[int]:
+    """A calendar's years without its margins. Facts in these would give the same calendar."""
+    return [each for each in years if set(calendars.calendar_years([each])).issubset(years)]
 
 
 def _years(work: Work, dimension: Dimension, uses: Uses, fresh: bool = False) -> list[int]:
@@ -85,13 +90,15 @@ def _years(work: Work, dimension: Dimension, uses: Uses, fresh: bool = False) ->
         else:  # a period's label, such as 2025-01 or FY2025-Q1
             day = quote(found.name)
             year = r"TRY_CAST(regexp_extract(CAST(day AS TEXT), '\d{4}') AS INTEGER)"
-        condition = work.fresh(table.name) if fresh else "true"
-        days = f"SELECT DISTINCT {day} AS day FROM {quote(table.name)} WHERE {condition}"
+        rows = work.fresh_rows(table.name) if fresh else f"FROM {quote(table.name)}"
+        days = f"SELECT DISTINCT {day} AS day {rows}"
         selects.append(f"SELECT DISTINCT {year} FROM ({days})")
     return [year for (year,) in work.rows(" UNION ".join(selects)) if year] if selects else []
 
 
-def occurrences(work: Work, dimension: Dimension, uses: Uses) -> tuple[str, list[str]]:
+def occurrences(
+    work: Work, dimension: Dimension, uses: Uses, fresh: bool = False
+) -> tuple[str, list[str]]:
     """A SELECT of each use of a member by a fact row, and the columns that it has beside the key.
 
     Those are the facts' columns that the dimension mentions. They describe the member of a fact's
@@ -119,9 +126,10 @@ def occurrences(work: Work, dimension: Dimension, uses: Uses) -> tuple[str, list
         seen.add(table.name)
         columns = ", ".join(f"{quote(old)} AS {quote(new)}" for new, old in values.items())
         is_known = " OR ".join(f"{quote(name)} IS NOT NULL" for name in stored)
+        rows = work.fresh_rows(table.name) if fresh else f"FROM {quote(table.name)} WHERE true"
         branches.append(
             f"SELECT {columns}, {recency(work, None if role.bridge else fact)} AS {RECENCY} "
-            f"FROM {quote(table.name)} WHERE {is_known}"
+            f"{rows} AND ({is_known})"
         )
     nothing = ", ".join(f"NULL::TEXT AS {quote(name)}" for name in dimension.key)
     none = f"SELECT {nothing}, 0 AS {RECENCY} LIMIT 0"
@@ -145,6 +153,11 @@ def _distinct_values(work: Work, dimension: Dimension, uses: Uses) -> str:
         *(name for join in dimension.joins for name in join.via),
     )
     values, key = [], listed(dimension.key)
+    if _only_grows(work, dimension, uses) and all(spelling(fixed, name) for name in others):
+        # The stored members stand for the facts that were there.
+        known = f"SELECT {listed([*dimension.key, *others])} FROM {quote(dimension.name)}"
+        fresh, _ = occurrences(work, dimension, uses, fresh=True)
+        rows = f"FROM ({fresh}) UNION ALL BY NAME {known}"
     for index, name in enumerate(map(quote, others)):
         if spelling(fixed, others[index]):
             values += [f"min({name}) AS {name}", f"max({name}) AS _load_{index}"]

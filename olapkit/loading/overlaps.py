@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -14,12 +14,11 @@ from olapkit.loading.ledger import Receipt
 from olapkit.loading.receipts import row_counts
 from olapkit.loading.sources import INPUT
 from olapkit.loading.statements import SOURCE, TEXT, alike, among, listed, literal
-from olapkit.loading.store import Store
+from olapkit.loading.store import RANGED, Store
 from olapkit.schema.model import spelling
 
 _PROBED_COLUMNS = 4
 _LEAST_OVERLAP = 3
-_RANGED = ("BIGINT", "INTEGER", "DATE", "TIMESTAMP")
 
 
 @dataclass(frozen=True, slots=True)
@@ -163,7 +162,7 @@ def _are_same(store: Store, rows: str, given: Receipt, source: int) -> bool:
 
 def _are_apart(store: Store, rows: str, columns: list[str]) -> bool:
     """Whether each input has its own range of some column, as the files of days or months do."""
-    names = [quote(name) for name in columns if store.own[name] in _RANGED]
+    names = [quote(name) for name in columns if store.own[name] in RANGED]
     spans = ", ".join(f"if(count({c}) = count(*), [min({c}), max({c})], NULL)" for c in names)
     found = store.work.rows(f"SELECT {INPUT}, {spans} FROM ({rows}) GROUP BY {INPUT}")
     return len(found) < 2 or any(
@@ -180,9 +179,15 @@ def _copies(
     # A few narrow columns rule out nearly every stored row at a fraction of the cost of them all.
     narrow = sorted(columns, key=lambda name: store.own[name] == TEXT)[:_PROBED_COLUMNS]
     probe = f"hash({listed(narrow)})"
-    tests = [among(SOURCE, others), *_ranges(store, rows, columns)]
-    tests.append(f"{probe} IN (SELECT {probe} FROM ({rows}))")
-    suspects = work.temporary(f"SELECT {ROW} FROM {store.name} WHERE {' AND '.join(tests)}")
+    # New days or ids let it skip whole row groups.
+    same = {name: name for name in columns}
+    tests = [
+        f"{quote(name)} BETWEEN {literal(least)} AND {literal(greatest)}"
+        for name, (least, greatest) in store.ranges(rows, same).items()
+    ]
+    tests += [among(SOURCE, others), f"{probe} IN (SELECT {probe} FROM ({rows}))"]
+    stored = store.near(rows, same)
+    suspects = work.temporary(f"SELECT {ROW} FROM {stored} WHERE {' AND '.join(tests)}")
     if not work.first(f"FROM {suspects}"):
         return None
     names = listed(columns)
@@ -191,18 +196,6 @@ def _copies(
         FROM (SELECT {INPUT}, {names}, count(*) AS _load_copies FROM ({rows}) GROUP BY ALL) AS new
         JOIN (SELECT {SOURCE}, {ROW}, {names},
                      row_number() OVER (PARTITION BY {SOURCE}, {names} ORDER BY {ROW}) AS _load_copy
-              FROM {store.name} SEMI JOIN {suspects} USING ({ROW})) AS old
+              FROM {stored} SEMI JOIN {suspects} USING ({ROW})) AS old
             ON {alike(columns, "new", "old")}
         WHERE _load_copy <= _load_copies AND {SOURCE} <> {own}[{INPUT} + 1]""")
-
-
-def _ranges(store: Store, rows: str, columns: list[str]) -> Iterator[str]:
-    """Bounds that hold for all of `rows`. New days or ids let them skip whole row groups."""
-    names = [name for name in columns if store.own[name] in _RANGED]
-    spans = ", ".join(
-        f"if(count({c}) = count(*), [min({c}), max({c})]::TEXT[], NULL)" for c in map(quote, names)
-    )
-    (found,) = store.work.rows(f"SELECT count(*), {spans} FROM ({rows})")
-    for name, span in zip(names, found[1:], strict=True):
-        if span:
-            yield f"{quote(name)} BETWEEN {literal(span[0])} AND {literal(span[1])}"

@@ -31,7 +31,7 @@ def partition_level(schema: Schema, fact: Fact) -> tuple[Role | None, Level]:
 def cluster(work: Work, fact: Fact) -> None:
     """Sort the rows that this load wrote by the partition, then by day."""
     role, level = partition_level(work.schema, fact)
-    name, rows = quote(fact.name), f"FROM {quote(fact.name)}"
+    name, at_hand, rows = quote(fact.name), work.at_hand(fact.name), ""
     if role is None:
         label = to_sql(level_sql(fact, work.tables[fact.name], level, fact.name).label)
     else:
@@ -44,16 +44,16 @@ def cluster(work: Work, fact: Fact) -> None:
         keys = ", ".join(f"{to_sql(key)} AS _load_{index}" for index, (_, key) in pairs)
         matches = " AND ".join(f"{to_sql(via)} = _load_{index}" for index, (via, _) in pairs)
         label = "_load_label"
-        rows += f"""
+        rows = f"""
             LEFT JOIN (SELECT {keys}, min({value}) AS {label}
                        FROM {quote(dimension.name)} AS {quote(role.name)} GROUP BY ALL)
             ON {matches}"""
     day = fact_day(work.schema, work.tables, fact)
     order = f"ORDER BY {label}, {to_sql(day) + ', ' if day else ''}{ROW}"
     if fact.name in work.rebuilt or work.is_redefined(fact.name, "partition"):
-        work.run(f"CREATE OR REPLACE TABLE {name} AS SELECT {name}.* {rows} {order}")
+        work.run(f"CREATE OR REPLACE TABLE {name} AS SELECT {name}.* FROM {name} {rows} {order}")
     elif fact.name in work.first_new:
         is_new = f"{ROW} >= {work.first_new[fact.name]}"
-        ordered = work.temporary(f"SELECT {name}.* {rows} WHERE {is_new} {order}")
-        work.run(f"DELETE FROM {name} WHERE {is_new}")
+        ordered = work.temporary(f"SELECT {name}.* FROM {at_hand} {rows} WHERE {is_new} {order}")
+        work.run(f"DELETE FROM {at_hand} WHERE {is_new}")
         work.run(f"INSERT INTO {name} FROM {ordered}")

@@ -23,7 +23,8 @@ def row_counts(store: Store, condition: str = "true") -> dict[int, int]:
 
 def count_added(store: Store, receipts: Iterable[Receipt], first: int) -> None:
     """Account for the rows from `first` on."""
-    added = row_counts(store, f"{ROW} >= {first}")
+    counts = f"SELECT {SOURCE}, count(*) FROM {store.at_hand} WHERE {ROW} >= {first} GROUP BY ALL"
+    added = dict(store.work.rows(counts))
     for receipt in receipts:
         store.work.ledger.tally(store.feed.name, receipt.name).added += added.get(receipt.id, 0)
 

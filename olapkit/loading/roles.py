@@ -201,12 +201,11 @@ def is_member(work: Work, fact: Fact, role: Role) -> str:
 
 
 def _note_unknown(work: Work, fact: Fact, role: Role) -> None:
-    fresh = work.fresh(fact.name)
-    if fresh == "false" or role.bridge:
+    if work.fresh(fact.name) == "false" or role.bridge:
         return
     name = quote(fact.name)
     count = work.value(f"""
-        SELECT count(*) FROM (FROM {name} WHERE {fresh}) AS {name}
+        SELECT count(*) FROM ({work.fresh_rows(fact.name)}) AS {name}
         ANTI JOIN {quote(role.dimension)} AS {quote(role.name)} ON {is_member(work, fact, role)}""")
     if count:
         log.warning(

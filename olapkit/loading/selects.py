@@ -30,6 +30,7 @@ def select_input(work: Work, feed: Feed, source: Source) -> Input:
     """A SELECT as an input. It sees only the columns that users can name."""
     views = []
     for name in tables_read(work.schema, source):
+        work.draft.fetch(name)
         columns = [each.name for each in work.tables[name].columns]
         columns += [VALID_FROM, VALID_TO] if work.feeds[name].history else []
         views.append(

@@ -26,6 +26,9 @@ from olapkit.loading.work import Work
 from olapkit.schema.expressions import to_sql
 from olapkit.schema.model import Fact, Join
 
+RANGED = ("BIGINT", "INTEGER", "DATE", "TIMESTAMP")
+"""The types of the columns by whose ranges rows are told apart."""
+
 _OWN = "_own"
 _ALWAYS = {VALID_FROM: "DATE '-infinity'", VALID_TO: "DATE 'infinity'"}
 
@@ -43,6 +46,7 @@ class Store:
 
     def __init__(self, work: Work, feed: Feed) -> None:
         self.work, self.feed, self.name = work, feed, quote(feed.table)
+        self.at_hand = work.at_hand(feed.table)
         self.hidden = {ROW: "BIGINT", SOURCE: "INTEGER"}
         if feed.history:
             self.hidden |= dict.fromkeys(_ALWAYS, "DATE")
@@ -116,8 +120,24 @@ class Store:
 
     def next_row(self) -> int:
         """The id for the next new row. Within a load, no id that was there before is used again."""
-        last: int = self.work.value(f"SELECT coalesce(max({ROW}), -1) FROM {self.name}")
-        return max(last + 1, self.work.first_new.get(self.feed.table, 0))
+        return max(self.work.end_of(self.feed.table), self.work.first_new.get(self.feed.table, 0))
+
+    def ranges(self, rows: str, columns: Mapping[str, str]) -> dict[str, tuple[str, str]]:
+        """Bounds for stored `columns`, from the column of `rows` that each is to be equal to."""
+        own, given = self.own, self.work.types(rows)
+        names = [n for n, other in columns.items() if own.get(n) == given[other] in RANGED]
+        spans = "".join(
+            f", if(count({c}) = count(*), [min({c}), max({c})]::TEXT[], NULL)"
+            for c in (quote(columns[name]) for name in names)
+        )
+        ((_, *found),) = self.work.rows(f"SELECT count(*){spans} FROM ({rows})")
+        return {name: (span[0], span[1]) for name, span in zip(names, found, strict=True) if span}
+
+    def near(self, rows: str, columns: Mapping[str, str]) -> str:
+        """The table's name, for a statement that needs only the rows which equal one of `rows`."""
+        if self.work.draft.away(self.feed.table) and self.work.first(f"FROM ({rows})"):
+            self.work.draft.fetch(self.feed.table, self.ranges(rows, columns))
+        return self.at_hand
 
     def annotate(self, name: str, values: str, key: str, otherwise: str = "NULL") -> None:
         """Set a hidden column from a SELECT of a `value` for each `key`, where it differs."""
@@ -142,8 +162,9 @@ class Store:
 
     def empty_columns(self) -> set[str]:
         """Its own columns that have no value yet, so that their types are only guesses."""
-        names = list(self.own)
-        for rows in (f"(FROM {self.name} LIMIT 2048)", self.name):
+        away = self.work.draft.away(self.feed.table)
+        names = [name for name in self.own if not (away and name in away.filled)]
+        for rows in (f"(FROM {self.at_hand} LIMIT 2048)", self.at_hand):
             if names:
                 counts = ", ".join(f"count({quote(name)})" for name in names)
                 (found,) = self.work.rows(f"SELECT {counts} FROM {rows}")
@@ -219,6 +240,8 @@ class Store:
             part, (via, key) = quote(self._part(join).name), self._pairs(join, layout)[0]
             if few and via.join is None and via.type == key.type:
                 wanted = f"SELECT {quote(via.name)} FROM ({rows})"
+                other = Store(self.work, self.work.feeds[self._part(join).name])
+                part = other.near(wanted, {key.name: via.name})
                 part = f"(FROM {part} WHERE {quote(key.name)} IN ({wanted}))"
             select += f" LEFT JOIN {part} AS {alias} ON {condition}"
         return f"SELECT * FROM ({select}) AS {self.name}"
@@ -287,11 +310,13 @@ class Store:
     def referring(self, pairs: list[tuple[StoredColumn, StoredColumn]], part: str) -> str:
         """A SELECT of the ids of the rows that refer to a changed row of a join or bridge."""
         columns = listed(key.name for _, key in pairs)
-        changed = f"SELECT {columns} FROM {quote(part)} WHERE {ROW} >= {self.work.first_new[part]}"
+        is_new = f"{ROW} >= {self.work.first_new[part]}"
+        changed = f"SELECT {columns} FROM {self.work.at_hand(part)} WHERE {is_new}"
         if part in self.work.removed_keys:
             changed += f" UNION ALL SELECT {columns} FROM {self.work.removed_keys[part]}"
         condition = keys.matching(pairs, "old", "new")
-        return f"SELECT {ROW} FROM {self.name} AS old SEMI JOIN ({changed}) AS new ON {condition}"
+        stored = self.near(changed, {via.name: key.name for via, key in pairs})
+        return f"SELECT {ROW} FROM {stored} AS old SEMI JOIN ({changed}) AS new ON {condition}"
 
     def check_joins(self) -> None:
         """Refuse a join of text to numbers whose result depends on how a number is spelled."""

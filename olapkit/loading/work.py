@@ -12,24 +12,30 @@ from typing import Any
 
 from olapkit.layout.tables import ROW, StoredTable, quote
 from olapkit.loading.feeds import Feed, all_feeds
-from olapkit.loading.ledger import Ledger
+from olapkit.loading.ledger import QUARANTINE, Ledger
 from olapkit.schema.model import Schema
 from olapkit.schema.sources import without_passwords
 from olapkit.storage.database import Draft
+from olapkit.storage.engine import DATABASE
 
 
 class Work:
-    """The state that the steps of one load share. All tables go by their stored names."""
+    """The state that the steps of one load share. All tables go by their stored names.
+
+    On a server, a statement that reads or changes a table fetches all of its rows first, unless
+    it names the table by `at_hand`.
+    """
 
     def __init__(self, draft: Draft, schema: Schema, drop: bool, as_of: date | None) -> None:
         self.connection, self.previous, self.schema = draft.connection, draft.previous, schema
-        self.drop = drop
+        self.draft, self.drop = draft, drop
         self.folder = Path()
         """Scratch space that the engine may read, while the tables are loaded."""
         self.as_of = as_of or datetime.now(UTC).date()
         self.feeds = all_feeds(schema)
         self.old_feeds: dict[str, Feed] = all_feeds(self.previous.schema) if self.previous else {}
         self.tables: dict[str, StoredTable] = dict(self.previous.tables) if self.previous else {}
+        draft.fetch_for(QUARANTINE)
         self.ledger = Ledger(self.connection)
         self.has_new_schema = self.previous is None or (
             json.dumps(without_passwords(schema.document))
@@ -56,10 +62,11 @@ class Work:
 
     def run(self, sql: str) -> int:
         """Run a statement, and return how many rows it wrote."""
-        result = self.connection.execute(sql).fetchall()
+        result = self.rows(sql)
         return int(result[0][0]) if result else 0
 
     def rows(self, sql: str) -> list[tuple[Any, ...]]:
+        self.draft.fetch_for(sql)
         return self.connection.execute(sql).fetchall()
 
     def first(self, sql: str) -> tuple[Any, ...] | None:
@@ -70,7 +77,17 @@ class Work:
 
     def types(self, sql: str) -> dict[str, str]:
         """The columns of a SELECT, with their types."""
-        return {row[0]: row[1] for row in self.rows(f"DESCRIBE {sql}")}
+        return {row[0]: row[1] for row in self.connection.execute(f"DESCRIBE {sql}").fetchall()}
+
+    def at_hand(self, table: str) -> str:
+        """A table's name, for a statement that needs only this load's rows and those fetched."""
+        return f"{DATABASE}.main.{quote(table)}"
+
+    def end_of(self, table: str) -> int:
+        """The id after that of a table's last row."""
+        end: int = self.value(f"SELECT coalesce(max({ROW}), -1) + 1 FROM {self.at_hand(table)}")
+        away = self.draft.away(table)
+        return max(end, away.end) if away else end
 
     def temporary(self, sql: str, *, lasting: bool = False) -> str:
         """Store a SELECT until the enclosing `scratch` ends or, if `lasting`, the load does."""
@@ -93,8 +110,7 @@ class Work:
         if table in self.first_new:
             return
         exists = table in self.tables
-        last = f"SELECT coalesce(max({ROW}), -1) + 1 FROM {quote(table)}"
-        self.first_new[table] = self.value(last) if exists else 0
+        self.first_new[table] = self.end_of(table) if exists else 0
         if exists and table in self.schema.dimensions:
             self.before[table] = self.temporary(f"FROM {quote(table)}", lasting=True)
 
@@ -106,6 +122,11 @@ class Work:
         if table in self.rewritten or self.is_redefined(self.feeds[table].owner.name):
             return "true"
         return f"{ROW} >= {self.first_new[table]}" if table in self.first_new else "false"
+
+    def fresh_rows(self, table: str) -> str:
+        """The FROM and WHERE of a table's `fresh` rows."""
+        fresh = self.fresh(table)
+        return f"FROM {quote(table) if fresh == 'true' else self.at_hand(table)} WHERE {fresh}"
 
     def is_redefined(self, table: str, *keys: str) -> bool:
         """Whether the schema says something new about a dimension or fact, under any of `keys`."""

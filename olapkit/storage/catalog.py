@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 import duckdb
 
@@ -27,6 +27,23 @@ class Catalog:
     tables: Mapping[str, StoredTable]
     cuboids: Mapping[str, Any] = field(default_factory=dict)
 
+    def to_plain(self) -> dict[str, Any]:
+        return {
+            "format": FORMAT,
+            "schema": without_passwords(self.schema.document),
+            "tables": [table.to_plain() for table in self.tables.values()],
+            "cuboids": self.cuboids,
+        }
+
+    @classmethod
+    def from_plain(cls, plain: Mapping[str, Any], place: Place) -> Self:
+        _check_format(plain["format"], place)
+        return cls(
+            parse_schema(from_plain(plain["schema"])),
+            {each["name"]: StoredTable.from_plain(each) for each in plain["tables"]},
+            plain["cuboids"],
+        )
+
 
 def read_catalog(connection: duckdb.DuckDBPyConnection, place: Place) -> Catalog:
     """Read the catalog, or refuse a database that has none or a newer one."""
@@ -35,25 +52,19 @@ def read_catalog(connection: duckdb.DuckDBPyConnection, place: Place) -> Catalog
         version = int(entries["format"])
     except (duckdb.Error, KeyError, ValueError):
         raise not_a_warehouse(place) from None
+    _check_format(version, place)
+    return Catalog.from_plain({key: json.loads(value) for key, value in entries.items()}, place)
+
+
+def _check_format(version: int, place: Place) -> None:
     if version > FORMAT:
         cause = f"This warehouse has format {version}; this olapkit reads formats up to {FORMAT}."
         raise OlapError("newer-format", cause, "upgrade olapkit.", place)
-    return Catalog(
-        parse_schema(from_plain(json.loads(entries["schema"]))),
-        {each["name"]: StoredTable.from_plain(each) for each in json.loads(entries["tables"])},
-        json.loads(entries["cuboids"]),
-    )
 
 
 def write_catalog(connection: duckdb.DuckDBPyConnection, catalog: Catalog) -> None:
-    entries = {
-        "format": FORMAT,
-        "schema": without_passwords(catalog.schema.document),
-        "tables": [table.to_plain() for table in catalog.tables.values()],
-        "cuboids": catalog.cuboids,
-    }
     connection.execute(f"CREATE OR REPLACE TABLE {INTERNAL}.catalog (key TEXT, value TEXT)")
-    rows = [(key, json.dumps(value)) for key, value in entries.items()]
+    rows = [(key, json.dumps(value)) for key, value in catalog.to_plain().items()]
     connection.executemany(f"INSERT INTO {INTERNAL}.catalog VALUES (?, ?)", rows)
 
 

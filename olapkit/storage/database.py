@@ -12,10 +12,11 @@ import os
 import shutil
 import threading
 import time
-from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 from weakref import WeakKeyDictionary, WeakSet
 
 import duckdb
@@ -33,6 +34,8 @@ PATIENCE = 30.0
 
 _LINGERING = 0.1
 """Seconds in which a writer lets go of the state that it has replaced."""
+
+_FILE_SCHEMES = ("duckdb", "olapkit")
 
 Version = tuple[int, ...]
 
@@ -76,6 +79,17 @@ class Snapshot:
                 connection.interrupt()
 
 
+Ranges = Mapping[str, tuple[str, str]]
+"""For some columns, the least and the greatest value, as text."""
+
+
+class Away(NamedTuple):
+    """Of rows that a draft has not fetched: the id after the last, and the columns with values."""
+
+    end: int
+    filled: frozenset[str]
+
+
 @dataclass(slots=True)
 class Draft:
     """The next state. Nobody sees it unless `catalog` is set when the transaction ends.
@@ -90,6 +104,16 @@ class Draft:
     def confine(self, paths: Iterable[str | Path] = ()) -> None:
         """Admit only these files. Call it once, before any user's SQL runs."""
         engine.confine(self.connection, paths)
+
+    def away(self, table: str) -> Away | None:
+        """The stored rows that `connection` lacks. Only a server's draft lacks any."""
+        return None
+
+    def fetch(self, table: str, ranges: Ranges | None = None) -> None:
+        """Bring a table's stored rows to `connection`: all, or at least those within `ranges`."""
+
+    def fetch_for(self, sql: str) -> None:
+        """Fetch each table that a statement reads or changes, unless it names the database too."""
 
 
 class Database:
@@ -119,6 +143,15 @@ class Database:
         self._snapshot = None
         for snapshot in list(self._opened):
             snapshot.close()
+
+    def exists(self) -> bool:
+        return bool(self._version())
+
+    def local_copy(
+        self, snapshot: Snapshot, tables: Iterable[str]
+    ) -> AbstractContextManager[Connection]:
+        """A DuckDB connection of its own, on which these tables of a state can be read."""
+        return closing(snapshot.cursor())
 
     def _version(self) -> Version:
         try:
@@ -265,6 +298,26 @@ class MemoryDatabase(Database):
             yield draft
             if draft.catalog is not None:
                 self._snapshot = Snapshot(self._engine, draft.catalog, (time.monotonic_ns(),))
+
+
+def is_server(address: str | Path) -> bool:
+    """Whether an address is the URL of anything but a file."""
+    scheme, separator, _ = str(address).partition("://")
+    return bool(separator) and scheme not in _FILE_SCHEMES
+
+
+def database_at(address: str | Path, limits: Limits) -> Database:
+    """The warehouse in a file, or at a server's URL."""
+    if is_server(address):
+        from olapkit.storage.remote.database import RemoteDatabase
+
+        return RemoteDatabase(str(address), limits)
+    return Database(file_at(address), limits)
+
+
+def file_at(address: str | Path) -> Path:
+    scheme, separator, rest = str(address).partition("://")
+    return Path(rest.removeprefix("/") if separator else scheme)
 
 
 def _begin(connection: Connection, previous: Catalog | None) -> Draft:

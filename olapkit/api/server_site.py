@@ -1,0 +1,55 @@
+"""Completes a server's draft in the engine, once its tables have been sent there."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from olapkit.api.sites import Site
+from olapkit.cuboids.job import Delta
+from olapkit.cuboids.remote import maintenance
+from olapkit.cuboids.store import Store
+from olapkit.cuboids.usage import Use
+from olapkit.planning.names import Cube, Model
+from olapkit.planning.star import strays
+from olapkit.schema.model import Materialization, Role
+from olapkit.storage.catalog import Catalog
+from olapkit.storage.inspector import inspector_of
+from olapkit.storage.remote.draft import RemoteDraft
+from olapkit.storage.remote.snapshot import RemoteSnapshot
+
+
+class ServerSite(Site):
+    draft: RemoteDraft
+    _snapshot: RemoteSnapshot
+
+    def open(self, catalog: Catalog) -> Model:
+        self._snapshot = self.draft.shipped(catalog)
+        return Model(catalog.schema, catalog.tables, inspector_of(self._snapshot))
+
+    def may_have_strays(self, cube: Cube, role: Role, first: int) -> bool:
+        if self._snapshot.sources.keys() & {cube.name, role.dimension}:
+            return True  # their rows change without a load
+        if first or not self.draft.away(cube.name):
+            return super().may_have_strays(cube, role, first)
+        return len(self._snapshot.read(strays(cube, role.name, first)).read_all()) > 0
+
+    def create_view(self, cube: Cube) -> None:
+        """A star's view is DuckDB's SQL, so a server has none."""
+
+    def drop_view(self, fact: str) -> None:
+        """There is none."""
+
+    def can_use_cuboids(self, cube: Cube) -> bool:
+        tables = (cube.name, *(role.dimension for role in cube.fact.roles.values()))
+        return all(self._snapshot.sources.get(table, "") is not None for table in tables)
+
+    def materialize(self, cube: Cube, uses: Sequence[Use], settings: Materialization) -> Store:
+        job = maintenance.RemoteJob(self.draft, self._snapshot, cube, uses)
+        return maintenance.materialize(job, settings)
+
+    def refresh(self, cube: Cube, uses: Sequence[Use], store: Store, delta: Delta) -> Store:
+        job = maintenance.RemoteJob(self.draft, self._snapshot, cube, uses)
+        return maintenance.refresh(job, store, delta)
+
+    def drop_store(self, fact: str) -> None:
+        maintenance.drop(self.draft, fact)

@@ -1,0 +1,170 @@
+"""A warehouse on a server.
+
+A writer adds tables that no state uses yet, and then renames its manifest to the next state's name.
+That one step publishes the load, and fails if another writer took the name first.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+
+import pyarrow as pa
+
+from olapkit.errors import OlapError
+from olapkit.storage import engine as local
+from olapkit.storage.database import Database, Draft, Snapshot, Version
+from olapkit.storage.engine import Connection, Limits
+from olapkit.storage.remote import housekeeping
+from olapkit.storage.remote.draft import RemoteDraft
+from olapkit.storage.remote.engine import connect
+from olapkit.storage.remote.manifest import STATE, Manifest, state_number
+from olapkit.storage.remote.opening import open_state
+from olapkit.storage.remote.transport import transport_for
+
+_CHUNK = 200_000
+
+
+class RemoteDatabase(Database):
+    """The warehouse at a URL."""
+
+    def __init__(self, url: str, limits: Limits) -> None:
+        self.engine = connect(url)
+        name = hashlib.sha256(str(self.engine.place).encode()).hexdigest()[:16]
+        super().__init__(_cache_folder() / name, limits)
+        self.place, self._transport = self.engine.place, transport_for(self.engine)
+        self._known: Manifest | None = None
+        self._states: tuple[Manifest, Snapshot] | None = None
+
+    def snapshot(self) -> Snapshot:
+        manifest = self._existing()
+        with self._opening:
+            if self._states is None or self._states[0] is not manifest:
+                snapshot = open_state(self._transport, manifest, _version(manifest), self.limits)
+                self._states = manifest, snapshot
+                self._opened.add(snapshot)
+            return self._states[1]
+
+    def exists(self) -> bool:
+        return self._current() is not None
+
+    def close(self) -> None:
+        self._states = None
+        super().close()
+        self.engine.close()
+
+    def beside(self, suffix: str) -> Path:
+        with suppress(OSError):
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+        return super().beside(suffix)
+
+    def _current(self) -> Manifest | None:
+        """The last published manifest, which costs one small query if it is the known one."""
+        known = self._known
+        # Its tables have random names, so one tells it from its namesake in a rebuilt schema.
+        witness = max(known.tables, default="") if known else ""
+        names = self._transport.tables(STATE, witness)
+        number = max(filter(None, map(state_number, names)), default=None)
+        if number is None:
+            return None
+        if known is None or known.number != number or (witness and witness not in names):
+            table = self.engine.table(f"{STATE}{number}")
+            chunks = sorted(self.engine.rows(f"SELECT part, json FROM {table}"))
+            text = "".join(chunk for _, chunk in chunks)
+            known = self._known = Manifest.from_json(number, text, self.place)
+        return known
+
+    def _existing(self) -> Manifest:
+        if manifest := self._current():
+            return manifest
+        cause = f"There is no warehouse in the schema '{self.engine.schema}'."
+        fix = "check the URL, or create it with 'olapkit build'."
+        raise OlapError("no-warehouse", cause, fix, self.place)
+
+    @contextmanager
+    def transaction(self, *, create: bool = False, fresh: bool = False) -> Iterator[Draft]:
+        housekeeping.keep_seconds()
+        with self._transport.alone():
+            before = self._current() if create else self._existing()
+            if before is None and not self._transport.has_schema():
+                self._transport.create_schema()
+            with self._draft(
+                None if fresh else before, before.number + 1 if before else 1
+            ) as draft:
+                try:
+                    yield draft
+                    if draft.catalog is None:
+                        housekeeping.drop(self._transport, draft.made)
+                        return
+                    after = draft.conclude()
+                    after = replace(after, retired=housekeeping.retire(before, after))
+                    table = self._write(draft, after)
+                    self._check_unmoved(before)
+                except BaseException as error:
+                    housekeeping.drop(self._transport, draft.made)
+                    if isinstance(error, OlapError) and error.code in ("bad-sql", "storage"):
+                        self._check_unmoved(before)  # then the winner has swept this load's tables
+                    raise
+            self._switch(table, before, after)
+            housekeeping.tidy(self._transport, before, after)
+
+    @contextmanager
+    def _draft(self, before: Manifest | None, number: int) -> Iterator[RemoteDraft]:
+        with tempfile.TemporaryDirectory(prefix="olapkit-") as folder, local.explained():
+            path, options = Path(folder, "workshop"), ", RECOVERY_MODE no_wal_writes"
+            with closing(local.connect(path, self.limits, options)) as connection:
+                draft = RemoteDraft(connection, self._transport, before, number, self.limits)
+                try:
+                    yield draft
+                finally:
+                    if draft.snapshot:
+                        draft.snapshot.close()
+
+    @contextmanager
+    def local_copy(self, snapshot: Snapshot, tables: Iterable[str]) -> Iterator[Connection]:
+        manifest = self._existing()
+        if _version(manifest) != snapshot.version[:2]:
+            raise OlapError("in-use", "A load has landed meanwhile.", "run it again.", self.place)
+        with self._draft(manifest, manifest.number) as draft:
+            draft.confine()
+            draft.workshop.fetch_internal()
+            for table in tables:
+                draft.fetch(table)
+            yield draft.connection
+
+    def _write(self, draft: RemoteDraft, manifest: Manifest) -> str:
+        text = manifest.to_json()
+        chunks = [text[start : start + _CHUNK] for start in range(0, len(text), _CHUNK)]
+        return draft.upload("manifest", pa.table({"part": range(len(chunks)), "json": chunks}))
+
+    def _check_unmoved(self, before: Manifest | None) -> None:
+        now = self._current()
+        if (now and now.number) != (before and before.number):
+            cause = "Another load was published during this one, which was not saved."
+            raise OlapError("in-use", cause, "run it again.", self.place) from None
+
+    def _switch(self, table: str, before: Manifest | None, after: Manifest) -> None:
+        try:
+            self._transport.rename(table, f"{STATE}{after.number}")
+        except OlapError as error:
+            if error.code != "connection":
+                self._check_unmoved(before)
+                raise
+            cause = f"{error.cause} The load was saved either as a whole or not at all."
+            fix = "run it again, which adds nothing twice."
+            raise OlapError(error.code, cause, fix, self.place) from None
+
+
+def _version(manifest: Manifest) -> Version:
+    return manifest.number, hash(frozenset(manifest.tables))
+
+
+def _cache_folder() -> Path:
+    """Where the log of usage is kept."""
+    caches = os.environ.get("XDG_CACHE_HOME") or Path("~/.cache").expanduser()
+    return Path(os.environ.get("OLAPKIT_CACHE_DIR") or Path(caches, "olapkit"))

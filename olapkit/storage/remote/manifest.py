@@ -1,0 +1,127 @@
+"""What one state on a server consists of, and the names of its tables.
+
+A physical table never changes once it is filled. Its name has the number of the state that it was
+made for and the writer's random token, so no writer touches another's tables, or a user's.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+import unicodedata
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Self
+
+from olapkit.errors import Place
+from olapkit.storage.catalog import Catalog
+from olapkit.storage.remote.placement import Placed, TableKey
+
+STATE = "_olapkit_state_"
+"""With a number, the table that holds a manifest. The highest number is the current state."""
+
+PHYSICAL = re.compile(r"_olapkit_(\d+)_[0-9a-f]{12}_[a-z0-9_]+")
+
+_SYSTEM_COLUMNS = ("tableoid", "xmin", "cmin", "xmax", "cmax", "ctid")
+
+
+class Piece(NamedTuple):
+    """A physical table with the rows whose ids are from `start` up to `end`.
+
+    `digest` is the sum of the rows' hashes, and `filled` lists the columns that have any value.
+    """
+
+    table: str
+    start: int = 0
+    end: int = 0
+    rows: int = 0
+    digest: int = 0
+    filled: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Holding:
+    """A logical table, and the physical ones that it is made of.
+
+    One that is `stored` is written by loads and saves. Others are computed in the engine.
+    """
+
+    placed: Placed
+    pieces: tuple[Piece, ...] = ()
+    stored: bool = False
+
+    @property
+    def tables(self) -> tuple[str, ...]:
+        return tuple(piece.table for piece in self.pieces)
+
+
+@dataclass(frozen=True, slots=True)
+class Manifest:
+    """The catalog, and where its tables are.
+
+    `records` are the small tables that travel with the manifest, and `macros` the statements that
+    define saved levels. `retired` says when each table that only older states use was let go.
+    `borrowed` describes the tables in place.
+    """
+
+    number: int
+    catalog: Catalog
+    holdings: Mapping[TableKey, Holding]
+    records: Mapping[str, str] = field(default_factory=dict)
+    macros: Mapping[str, str] = field(default_factory=dict)
+    retired: Mapping[str, float] = field(default_factory=dict)
+    borrowed: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def tables(self) -> set[str]:
+        return {table for each in self.holdings.values() for table in each.tables}
+
+    def to_json(self) -> str:
+        holdings = [
+            {"key": key, "placed": each.placed.to_plain(), "pieces": each.pieces}
+            | {"stored": each.stored}
+            for key, each in self.holdings.items()
+        ]
+        others = {name: getattr(self, name) for name in _PLAIN_FIELDS}
+        return json.dumps({**self.catalog.to_plain(), "holdings": holdings, **others})
+
+    @classmethod
+    def from_json(cls, number: int, text: str, place: Place) -> Self:
+        plain = json.loads(text)
+        catalog = Catalog.from_plain(plain, place)
+        holdings = {
+            (each["key"][0], each["key"][1]): Holding(
+                Placed.from_plain(each["placed"]),
+                tuple(Piece(*p[:-1])._replace(filled=tuple(p[-1])) for p in each["pieces"]),
+                each["stored"],
+            )
+            for each in plain["holdings"]
+        }
+        return cls(number, catalog, holdings, *(plain[name] for name in _PLAIN_FIELDS))
+
+
+_PLAIN_FIELDS = ("records", "macros", "retired", "borrowed")
+
+
+def state_number(table: str) -> int | None:
+    found = re.fullmatch(rf"{STATE}(\d+)", table)
+    return int(found[1]) if found else None
+
+
+def plain_name(name: str, length: int = 56) -> str:
+    """A name as near to the given one as every engine keeps it: short, lower-case and ASCII."""
+    letters = unicodedata.normalize("NFKD", name).encode("ascii", "ignore").decode().lower()
+    plain = re.sub(r"[^a-z0-9_]+", "_", letters)
+    return (plain if re.match("_*[a-z]", plain) else f"x{plain}")[:length]
+
+
+def plain_names(names: Iterable[str]) -> list[str]:
+    """A plain name for each of these, all different."""
+    chosen = dict.fromkeys(_SYSTEM_COLUMNS)
+    for name in names:
+        plain, number = plain_name(name), 1
+        while plain in chosen:
+            number += 1
+            plain = f"{plain_name(name)}_{number}"
+        chosen[plain] = None
+    return list(chosen)[len(_SYSTEM_COLUMNS) :]
