@@ -36,6 +36,11 @@ class Labels:
         self.values, self.type = values, values.type
 
     @cached_property
+    def every_row(self) -> Array:
+        """Picking these rows costs nothing."""
+        return np.arange(len(self.values), dtype=np.uint32)
+
+    @cached_property
     def ranks(self) -> Array:
         """Numbers from 0 that sort as the labels do, with NULL last."""
         import pyarrow.compute as pc
@@ -63,6 +68,8 @@ class Labels:
         return ends, np.frombuffer(text or b"", np.uint8).copy(), int(np.diff(ends).max())
 
     def pick(self, rows: Array) -> pa.Array:
+        if rows is self.every_row:
+            return self.values
         count, (ends, data, longest) = len(rows), self._raw
         if data is None or count * longest > 2**26:
             return self.values.take(as_indices(rows))
@@ -82,7 +89,8 @@ class Key(NamedTuple):
 
     @classmethod
     def of(cls, values: pa.Array) -> Key:
-        return cls(np.arange(len(values), dtype=np.uint32), Labels(values))
+        labels = Labels(values)
+        return cls(labels.every_row, labels)
 
     @classmethod
     def stacked(cls, keys: Sequence[Key]) -> Key:

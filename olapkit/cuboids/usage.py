@@ -5,16 +5,16 @@ from __future__ import annotations
 import json
 import os
 from collections import Counter
-from collections.abc import Container
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from olapkit.errors import OlapError
 from olapkit.planning.bound import BoundLevel
 from olapkit.planning.names import Cube
 from olapkit.planning.plan import Scan
 from olapkit.planning.request import Named
+from olapkit.schema.model import Fact
 
 MAX_SHAPES = 500
 
@@ -32,8 +32,7 @@ class UsageLog:
 
     def __init__(self, path: Path | None) -> None:
         self.path = path
-        self._counts: dict[tuple[Any, ...], int] = {}
-        self._declared: dict[str, Container[str]] = {}
+        self._recent: list[tuple[Fact, list[str], tuple[Named, ...], bool]] = []
 
     def record(self, cube: Cube, scan: Scan, measures: tuple[Named, ...]) -> None:
         """Note a scan, made for a query of these measures."""
@@ -56,15 +55,13 @@ class UsageLog:
     ) -> None:
         """Note a query of these levels and measures."""
         if self.path:
-            query = cube.name, measures, distinct, *levels
-            self._counts[query] = self._counts.get(query, 0) + 1
-            self._declared[cube.name] = cube.fact.measures
-            if len(self._counts) > MAX_SHAPES:
+            self._recent.append((cube.fact, levels, measures, distinct))
+            if len(self._recent) > MAX_SHAPES:
                 self.flush()
 
     def flush(self) -> None:
         """Write the counts. The log is only a hint, so a folder that is read-only loses it."""
-        counts, self._counts = self._unsaved(), {}
+        counts, self._recent = self._unsaved(), []
         if self.path is None or not counts:
             return
         # Among shapes that are as common, the newer ones come first, and so stay.
@@ -87,10 +84,10 @@ class UsageLog:
 
     def _unsaved(self) -> Counter[str]:
         shapes: Counter[str] = Counter()
-        for (fact, measures, distinct, *levels), count in self._counts.copy().items():
+        for fact, levels, measures, distinct in self._recent.copy():
             # A measure that a query defines could hold a member.
-            names = {sql for _, sql in measures if sql in self._declared.get(fact, ())}
-            shapes[json.dumps([fact, sorted(set(levels)), sorted(names), distinct])] += count
+            names = {sql for _, sql in measures if sql in fact.measures}
+            shapes[json.dumps([fact.name, sorted(set(levels)), sorted(names), distinct])] += 1
         return shapes
 
     def _read(self) -> Counter[str]:

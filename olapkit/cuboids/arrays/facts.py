@@ -9,7 +9,7 @@ from __future__ import annotations
 import atexit
 import threading
 from collections import Counter
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -70,12 +70,7 @@ class HeldFacts:
         of_levels = tuple(each for each in scan.conditions if members.determine(each, self._axes))
         tests = [self._test(each) for each in scan.conditions if each not in of_levels]
         cut = Slice.of(Scan(cube.name, scan.keys, of_levels), members, self._axes)
-        readers: dict[Hashable, Callable[..., Any]] = {
-            axis: partial(holding.read_codes, axis=axis) for axis in cut.shares
-        }
-        for part in scan.parts:
-            if part.expressions and part.kind != "distinct":
-                readers[part.key] = partial(holding.read_part, part=part)
+        readers = _readers(cut.shares, scan.parts)
         for column in sifting.columns_of(test := sifting.all_of(tests)):
             readers[column] = partial(holding.read_values, value=column)
         order, held = self._held(readers)
@@ -121,9 +116,22 @@ class HeldFacts:
         }
         # Room for the order, most axes, and a few columns more than one query needs.
         fits = 0 < self._rows * (24 + len(self._axes) // 2) <= self._memory.cap * 3 // 4
-        if fits and (self._missed[None] >= MISSES if held[None] is None else due):
+        if fits and held[None] is None and self._missed[None] >= MISSES:
+            self._start({**due, **self._navigated()})
+        elif fits and held[None] is not None and due:
             self._start(due)
         raise NeedsSql
+
+    def _navigated(self) -> Readers:
+        """The columns that navigation needs, which the first reading brings along if they fit."""
+        design = self._design
+        small = (at for at in self._axes if design.store.axes[at].size <= _SMALL_AXIS)
+        axes = {
+            self._members.axis_of(each, self._axes) for at in small for each in design.columns[at]
+        }
+        readers = _readers(axes, filter(self._can_merge, design.parts))
+        size = self._rows * (8 + len(axes) + 6 * (len(readers) - len(axes)))
+        return readers if self._memory.bytes + size <= self._memory.cap else {}
 
     def _start(self, readers: Readers) -> None:
         with self._starting:
@@ -141,9 +149,11 @@ class HeldFacts:
             order = memory.find((self, None))
             order = order or memory.read((self, None), holding.read_order, *context, self._counted)
             for key, read in readers.items():
-                if not self._is_stopped:
-                    self._missed[key] = 0
-                    self._times_read[key] += 1
+                if self._is_stopped:
+                    break
+                self._missed[key] = 0
+                self._times_read[key] += 1
+                with suppress(NeedsSql):
                     memory.read((self, key), read, *context, order)
         atexit.unregister(self._stop)
 
@@ -153,3 +163,11 @@ class HeldFacts:
         if self._reader and self._reader.ident:
             self._snapshot.interrupt(self._reader.ident)
         self.wait()
+
+
+def _readers(axes: Iterable[int], parts: Iterable[Part]) -> dict[Hashable, Callable[..., Any]]:
+    plain = (part for part in parts if part.expressions and part.kind != "distinct")
+    return {
+        **{axis: partial(holding.read_codes, axis=axis) for axis in axes},
+        **{part.key: partial(holding.read_part, part=part) for part in plain},
+    }

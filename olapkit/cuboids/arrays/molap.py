@@ -139,16 +139,11 @@ class Slice:
         """The keys of the first `count` groups in `found`."""
         keys, stride = [], self.size
         for groups in self.groupings:
-            if groups.size == self.size:
-                rows = found[:count]
-            else:
-                slicing.digits(
-                    found,
-                    stride // (groups.size or 1),
-                    groups.size,
-                    rows := np.empty(count, np.uint32),
-                )
             stride //= groups.size or 1
+            if groups.size == self.size == count:
+                keys += groups.keys
+                continue
+            slicing.digits(found, stride, groups.size, rows := np.empty(count, np.uint32))
             for labels in groups.labels:
                 keys.append(Key(rows, labels))
         return keys
