@@ -56,8 +56,9 @@ def audio_features(
 ) -> FromFiles:
     """Describe sounds by their spectrum, for `classify` or `cluster`.
 
-    The features are 32 bands of the mel scale, `centroid_hz`, `spread_hz`, `rolloff_hz`,
-    `flatness`, `loudness`, `unevenness` and `seconds`. Files are read as for `image_features`.
+    The features are 32 bands of the mel scale and their running totals, `centroid_hz`,
+    `spread_hz`, `rolloff_hz`, `flatness`, `loudness`, `unevenness` and `seconds`. Files are read
+    as for `image_features`.
 
     Args:
         path: The column or expression with the files' paths.
@@ -69,7 +70,7 @@ def audio_features(
         olapkit mine audio-features calls.csv --path file --folder calls -o features.parquet
     """
     result = _features(q, path, folder, keep, SOUNDS, range(len(SOUNDS.columns)), unreadable)
-    result.unshown = () if unreadable else tuple(SOUNDS.columns[:BANDS])
+    result.unshown = () if unreadable else tuple(SOUNDS.columns[: 2 * BANDS])
     return result
 
 

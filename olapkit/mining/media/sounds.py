@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -18,15 +19,30 @@ _RATES, _MOST_CHANNELS, _BLOCK = range(1_000, 768_001), 64, 1 << 20
 
 COLUMNS = [
     *(f"band_{at:02}" for at in range(BANDS)),
+    *(f"up_to_{at:02}" for at in range(BANDS)),
     *("centroid_hz", "spread_hz", "rolloff_hz", "flatness", "loudness", "unevenness", "seconds"),
 ]
 
 
+class _Content:
+    """A file without a name to guess from, in which a damaged header's seeks print no traceback."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file, self.read, self.tell = file, file.read, file.tell
+
+    def seek(self, offset: int, whence: int = 0) -> None:
+        with suppress(OSError):
+            self._file.seek(offset, whence)
+
+
 def describe(file: BinaryIO) -> Floats:
-    """The bands hold the roots of their shares of the power, so volume has no effect on them."""
+    """A band holds the root of its share of the power, so volume has no effect on it.
+
+    By the bands alone, all pitches that differ are equally far apart. Running totals order them.
+    """
     soundfile = require("soundfile", "mining")
     try:
-        with soundfile.SoundFile(file) as sound:
+        with soundfile.SoundFile(_Content(file)) as sound:
             if sound.samplerate not in _RATES or sound.channels > _MOST_CHANNELS:
                 raise Unreadable(f"{sound.channels} channels at {sound.samplerate:,} Hz")
             if sound.frames * sound.channels > MOST_SAMPLES:
@@ -35,7 +51,7 @@ def describe(file: BinaryIO) -> Floats:
             power, levels = _welch(sound, size)
             hertz = np.fft.rfftfreq(size, 1 / sound.samplerate)
             seconds = sound.frames / sound.samplerate
-    except (soundfile.SoundFileError, TypeError) as error:  # the latter for a .raw file
+    except soundfile.SoundFileError as error:
         raise Unreadable(f"not a sound that can be read: {_words(error)}") from None
     shares = power / (power.sum() or 1)
     centroid = shares @ hertz
@@ -48,13 +64,13 @@ def describe(file: BinaryIO) -> Floats:
         levels.std() / (levels.mean() or 1),
         seconds,
     ]
-    return np.append(np.sqrt(_bands(shares, hertz)), summary)
+    bands = _bands(shares, hertz)
+    return np.concatenate([np.sqrt(bands), np.cumsum(bands).round(6), summary])
 
 
 def likeness(features: Floats) -> Floats:
-    """The bands, and their running total, by which a far pitch is farther than a near one."""
-    bands = features[:, :BANDS]
-    return np.hstack([bands, 2 * np.cumsum(bands**2, axis=1) / np.sqrt(BANDS)])
+    """The bands, and their running totals at a third of the size."""
+    return features[:, : 2 * BANDS] / np.repeat([1, 3], BANDS)
 
 
 def _welch(sound: Any, size: int) -> tuple[Floats, Floats]:
@@ -97,4 +113,4 @@ def _words(error: Any) -> str:
     return str(getattr(error, "error_string", error)).rstrip(".").lower()
 
 
-SOUNDS = Medium("sound", 1, COLUMNS, describe)
+SOUNDS = Medium("sound", 2, COLUMNS, describe)

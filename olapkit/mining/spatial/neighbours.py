@@ -70,7 +70,7 @@ def neighbours(places: Places, layer: Places, radius: Length | None, k: int | No
         raise bad_value("k", k, "give either 'k' or 'radius'.")
     if places.drawn is not None or layer.drawn is not None:
         if radius is None:
-            raise bad_value("radius", radius, "give one: the nearest k are for points alone.")
+            raise no_radius("The neighbours of shapes are found by a radius, not by k.")
         return Pairs(*relate(places, layer, kilometres(radius))[:3])
     if radius is None:
         found = _nearest(places.points, layer.points, (k or USUAL_K) + (layer is places))
@@ -78,6 +78,10 @@ def neighbours(places: Places, layer: Places, radius: Length | None, k: int | No
         found = _around(places.points, layer.points, kilometres(radius))
     is_other = found.rows != found.others
     return Pairs(*(column[is_other] for column in found)) if layer is places else found
+
+
+def no_radius(cause: str) -> OlapError:
+    return OlapError("missing-parameter", cause, "give one, such as 5km.", Place("radius"))
 
 
 def describe(radius: Length | None, k: int | None) -> str:

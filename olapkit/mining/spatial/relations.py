@@ -15,6 +15,7 @@ from olapkit.mining.arrays import encode
 from olapkit.mining.clustering.results import counted
 from olapkit.mining.methods import bad_value, method
 from olapkit.mining.patterns.baskets import Baskets, labelled
+from olapkit.mining.patterns.compiled import Ints
 from olapkit.mining.patterns.derivation import FORMATS, LEFT, RIGHT, derive
 from olapkit.mining.patterns.found import ANY_SIZE, MAX_PATTERNS, TooMany
 from olapkit.mining.patterns.itemsets import limits_of, search
@@ -23,7 +24,7 @@ from olapkit.mining.patterns.rules import Rules
 from olapkit.mining.preparation.columns import Codes, Flags, array
 from olapkit.mining.reading import title
 from olapkit.mining.results import Mined
-from olapkit.mining.spatial.neighbours import Relations, relate
+from olapkit.mining.spatial.neighbours import Relations, no_radius, relate
 from olapkit.mining.spatial.places import Places, read_both
 from olapkit.mining.spatial.sphere import Length, kilometres
 from olapkit.mining.thresholds import Share, Support, share
@@ -143,7 +144,7 @@ def spatial_rules(
     chosen: Sequence[str] = relations or [name for name, applies in usual.items() if applies]
     needs_radius = not chosen or bool({"near", "direction"} & set(chosen))
     if needs_radius and km is None:
-        raise bad_value("radius", radius, "say how far is near, such as 5km.")
+        raise no_radius("Nearness and direction need a radius.")
     pairs = relate(places, others, km if needs_radius else None)
     baskets = _baskets(places, item, others, kind, pairs, _predicates(pairs, chosen))
     limits = limits_of(len(baskets), min_support, max_size, max_patterns)
@@ -208,7 +209,7 @@ def _baskets(
     return Baskets(lists, pa.concat_arrays([labels for *_, labels in parts.values()]), ranges)
 
 
-def _sides(baskets: Baskets, consequent: Sequence[str]) -> np.ndarray:
+def _sides(baskets: Baskets, consequent: Sequence[str]) -> Ints:
     choices = {label: [code] for code, label in enumerate(baskets.members.to_pylist())}
     choices = {name.removesuffix("()"): list(to) for name, to in baskets.ranges.items()} | choices
     if "north_of" in choices:

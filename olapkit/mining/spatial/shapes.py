@@ -121,6 +121,8 @@ def _inside(ring: Floats) -> Any:
     xy = _unwrapped(ring, is_ring=True)
     if turn := xy[-1, 0] - xy[0, 0]:
         pole = 90 if np.trapezoid(np.sin(np.radians(xy[:, 1])), xy[:, 0]) / turn >= 0 else -90
+        first = np.argmax(pole * xy[:, 1])  # from there, the way to the pole crosses no edge
+        xy = np.vstack([xy[first:-1], np.add(xy[: first + 1], (turn, 0))])
         xy = np.vstack([xy, (xy[-1, 0], pole), (xy[0, 0], pole)])
     polygon = shapely.Polygon(np.vstack([xy, xy[:1].repeat(3, axis=0)]))
     return _cut(shapely.make_valid(polygon, method="structure"))

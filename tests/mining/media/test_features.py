@@ -120,6 +120,7 @@ def test_the_spectrum_is_welchs(files, tmp_path):
     mels, top = 2595 * np.log10(1 + hertz / 700), 2595 * np.log10(1 + 16_000 / 700)
     bands = [np.interp(mels, np.linspace(0, top, 32), hat) @ shares for hat in np.eye(32)]
     assert family(row, "band") ** 2 == pytest.approx(bands)
+    assert family(row, "up_to") == pytest.approx(np.cumsum(bands), abs=1e-6)
     assert row["centroid_hz"] == pytest.approx(shares @ hertz)
     assert row["spread_hz"] ** 2 == pytest.approx(np.cov(hertz, aweights=shares, ddof=0))
     assert row["rolloff_hz"] == pytest.approx(3000, abs=25)
@@ -146,6 +147,15 @@ def test_handwritten_digits_are_classified_from_their_features(files, tmp_path):
     cube = olapkit.open(tmp_path / "f.parquet").cube()
     found = mining.classify(cube, target="digit", algorithm="svm", folds=3)
     assert dict(map(dict.values, found.to_arrow().to_pylist()))["accuracy"] > 0.95
+
+
+def test_pure_tones_are_clustered_by_pitch_with_the_default_scaling(files, cube_from, tmp_path):
+    pitches = [200, 210, 220, 3000, 3100, 3200]
+    for pitch in pitches:
+        soundfile.write(tmp_path / f"{pitch}.wav", np.sin(np.arange(8000) * pitch / 1273) / 2, 8000)
+    q = files([f"{pitch}.wav" for pitch in pitches])
+    features = cube_from(mining.audio_features(q, path="file", folder=tmp_path).to_arrow())
+    assert mining.cluster(features, k=2).to_arrow()["cluster"].to_pylist() == [0, 0, 0, 1, 1, 1]
 
 
 def test_sounds_are_clustered_from_the_command_line(tmp_path, monkeypatch):

@@ -82,7 +82,11 @@ def test_tones_are_ordered_by_pitch_whatever_their_volume_rate_and_format(files,
     q = files(list(tones)[:4])
     found = mining.similar_sounds(q, path="file", folder=tmp_path, like=tmp_path / "like.wav")
     assert names(found) == ["a.flac", "b.aiff", "c.wav", "d.mp3"]
-    assert found.to_arrow()["distance"][0].as_py() < 0.02
+    table = mining.audio_features(files(tones), path="file", folder=tmp_path).to_pandas()
+    points = np.hstack([table.filter(like="band_"), table.filter(like="up_to_") / 3])
+    expected = np.sort(np.linalg.norm(points[:4] - points[4], axis=1))
+    assert found.to_arrow()["distance"].to_pylist() == pytest.approx(expected)
+    assert expected[0] < 0.02
 
 
 @pytest.fixture

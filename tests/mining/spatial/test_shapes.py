@@ -102,6 +102,25 @@ def test_awkward_pairs(relate):
     assert [found.get((at, at), {}).get("relation") for at in range(len(cases))] == expected
 
 
+@pytest.mark.parametrize("side", [1, -1], ids=["north", "south"])
+def test_a_winding_coast_around_a_pole_equals_its_view_from_above(relate, side):
+    def from_above(xy):
+        turn = np.radians(xy[:, 0])
+        return (90 - side * xy[:, 1:]) * np.c_[np.cos(turn), np.sin(turn)]
+
+    coast = [(0, 70), (100, 62), (200, 60), (210, 66), (120, 68), (130, 75), (260, 80), (360, 70)]
+    coast = np.array(coast) * (1, side)
+    dense = shapely.get_coordinates(shapely.segmentize(shapely.LineString(coast), 0.05))
+    points = np.random.default_rng(0).uniform((-180, 58), (180, 90), (600, 2)) * (1, side)
+    inside = shapely.contains_xy(shapely.Polygon(from_above(dense)), *from_above(points).T)
+    corners = np.c_[(coast[:-1, 0] + 180) % 360 - 180, coast[:-1, 1]]
+    rings = [np.roll(corners, at, axis=0)[::way] for at in range(7) for way in (1, -1)]
+    found = relate(
+        *(list(shapely.to_wkt(s)) for s in (shapely.points(points), shapely.polygons(rings)))
+    )
+    assert set(found) == {(at, to) for at in np.flatnonzero(inside) for to in range(14)}
+
+
 def blobs(random, count, largest):
     centres = shapely.points(random.uniform(-8, 8, (count, 2)) + np.array([0, 70]))
     drawn = shapely.buffer(centres, random.uniform(0.3, largest, count), quad_segs=2)
