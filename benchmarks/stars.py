@@ -64,6 +64,7 @@ class Star:
     def prepare(self) -> duckdb.DuckDBPyConnection:
         """Build both sides with default settings, unless they exist, and open the plain one."""
         if not self.warehouse.exists():
+            self.warehouse.with_name(f".{self.warehouse.name}.usage").unlink(missing_ok=True)
             olapkit.build(self.schema, self.warehouse).close()
         config = (
             {"memory_limit": limit} if (limit := os.environ.get("OLAPKIT_MEMORY_LIMIT")) else {}

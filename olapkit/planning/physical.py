@@ -76,7 +76,7 @@ def _worth_coding(cube: Cube, scan: Scan) -> list[str]:
     mixed += [each for part in scan.parts for each in part.expressions]
     grouped = {table for key in scan.keys if cube.type_of(key) == "VARCHAR" for table in key.tables}
     # A filter may leave too few facts to repay the coding.
-    facts = stored.rows / 4 ** sum(
+    facts = stored.rows / 2 ** sum(
         isinstance(each, Cut) or each.template.key == "between" for each in scan.conditions
     )
     roles = [

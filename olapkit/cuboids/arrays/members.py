@@ -122,6 +122,11 @@ class Members:
             groups = self.groups(axis, condition.columns)
             if (flags := groups.flags(condition.members)) is not None:
                 return axis, groups.numbers, flags
+        if self.store.axes[axis].size > _FEW_GROUPS:
+            return self._asked(axis, condition)
+        return self._remember(("filter", self, axis, condition), self._asked, axis, condition)
+
+    def _asked(self, axis: int, condition: Condition) -> Filter:
         kept = np.array(self._column(axis, condition).fill_null(False))
         return axis, np.arange(len(kept), dtype=np.int32), kept
 

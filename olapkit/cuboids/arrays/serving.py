@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from contextlib import suppress
 from itertools import accumulate, groupby
+from typing import Protocol, runtime_checkable
 
 import duckdb
 import pyarrow as pa
@@ -34,6 +35,15 @@ _MOST_ALONG = 500
 _BATCH_BYTES = 64_000_000
 
 
+@runtime_checkable
+class SelfHolding(Protocol):
+    """A source with arrays of its own kind, as fragments have."""
+
+    def reduce(self, scan: Scan, snapshot: Snapshot, memory: Memory) -> Reduced: ...
+
+    def shortcut(self, snapshot: Snapshot, memory: Memory) -> Shortcut: ...
+
+
 class Arrays:
     """Serves scans of one state of the data from arrays, where that is exact and faster."""
 
@@ -57,7 +67,7 @@ class Arrays:
 
     def _shortcut(self, name: str) -> Shortcut:
         cube = self._router.model.cube(name)
-        if hasattr(first := self._router.sources(cube.name)[0], "shortcut"):
+        if isinstance(first := self._router.sources(cube.name)[0], SelfHolding):
             self._shortcuts[name] = first.shortcut(self._snapshot, self.memory)
             return self._shortcuts[name]
         cuboids = [
@@ -75,7 +85,7 @@ class Arrays:
 
     def rows(self, scan: Scan, source: Source, session: Session) -> Rows | None:
         """A scan's answer for SQL to finish, where the source's own SQL would be slow."""
-        slow = isinstance(source, Facts) or hasattr(source, "reduce")
+        slow = not isinstance(source, CuboidTable) and isinstance(source, Facts | SelfHolding)
         slow = slow or any(part.kind == "distinct" for part in scan.parts)
         if slow and not scan.windows:
             with suppress(NeedsSql, OlapError, duckdb.DataError):
@@ -106,12 +116,9 @@ class Arrays:
             return self._from_cuboid(scan, source)
         if isinstance(source, Facts):
             return self._facts_of(source).reduce(scan)
-        found: Reduced | None = (
-            source.reduce(scan, self._snapshot, self.memory) if hasattr(source, "reduce") else None
-        )
-        if found is None:
-            raise NeedsSql
-        return found
+        if isinstance(source, SelfHolding):
+            return source.reduce(scan, self._snapshot, self.memory)
+        raise NeedsSql
 
     def _members_of(self, fact: str) -> Members:
         if fact not in self._members:

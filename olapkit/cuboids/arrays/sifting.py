@@ -24,9 +24,10 @@ from olapkit.cuboids.labels import Array, NeedsSql
 from olapkit.planning.bound import Condition, Expression, hole
 from olapkit.planning.names import Cube
 
-_OPPOSITE = {exp.EQ: exp.NEQ, exp.LT: exp.GTE, exp.GT: exp.LTE}
+_Kinds = dict[type[exp.Expr], type[exp.Expr]]
+_OPPOSITE: _Kinds = {exp.EQ: exp.NEQ, exp.LT: exp.GTE, exp.GT: exp.LTE}
 _OPPOSITE |= {other: kind for kind, other in _OPPOSITE.items()}
-_MIRRORED = {exp.LT: exp.GT, exp.GT: exp.LT, exp.LTE: exp.GTE, exp.GTE: exp.LTE}
+_MIRRORED: _Kinds = {exp.LT: exp.GT, exp.GT: exp.LT, exp.LTE: exp.GTE, exp.GTE: exp.LTE}
 _FAMILIES = dict.fromkeys(("TINYINT", "SMALLINT", "INTEGER", "BIGINT", "DECIMAL"), "exact")
 _FAMILIES |= {name: name for name in ("DOUBLE", "DATE", "TIMESTAMP", "VARCHAR")}
 _TICKS = {"DATE": timedelta(days=1), "TIMESTAMP": timedelta(microseconds=1)}
