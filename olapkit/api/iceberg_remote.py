@@ -84,10 +84,9 @@ class EngineSearch:
         values = [to_sql(iceberg_bounds.value_sql(each)) for each in layer.cells.values]
         listed = [f"f{at} AS {quote(name)}" for name, at in laid_out.headings]
         listed += ["kept AS _grouping"]
-        listed += [
-            f"CAST({value} AS {'BIGINT' if out.narrow and narrow else out.type}) AS {quote(out.name)}"
-            for out, value in zip(laid_out.measures, values, strict=False)
-        ]
+        for output, value in zip(laid_out.measures, values, strict=False):
+            kind = "BIGINT" if output.narrow and narrow else output.type
+            listed.append(f"CAST({value} AS {kind}) AS {quote(output.name)}")
         parts = ", ".join(f"CAST(p{at} AS {p.type}) AS v{at}" for at, p in enumerate(scan.parts))
         with closing(self._fetched), explained():
             cells = self._cells(max(support, iceberg_bounds.support(scan)))

@@ -142,8 +142,8 @@ class LevelSearch:
         listed = [named(column("k0"), "kept")]
         listed += [named(column(f"k{at + 1}"), f"f{at}") for at in range(len(keys))]
         listed += [named(column(f"v{at}"), f"p{at}") for at in range(len(aggregates))]
-        enough = column(f"v{scan.parts.index(COUNT)}") >= support
-        return star.restrict(star.select(listed, star.subquery(cells, "grouped")), [enough])
+        cells.set("having", exp.Having(this=aggregates[scan.parts.index(COUNT)].copy() >= support))
+        return star.select(listed, star.subquery(cells, "grouped"))
 
     def _is_among(self, rows: Rows, cut: Cut) -> exp.Expr:
         return cut.tree(lambda field: rows.value(Expression.of(field)))
