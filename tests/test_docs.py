@@ -15,6 +15,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 import olapkit
+from tests import reference_pages
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -71,12 +72,33 @@ def test_examples_run(page, starting_folder, tmp_path, monkeypatch):
         assert done.returncode == 0, f"{name_of(page)}:{line}\n{code}\n{done.stderr[-3000:]}"
 
 
+def anchors(page):
+    headings = re.findall(r"(?m)^#+ (.*)", read(page))
+    return {re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings}
+
+
+def leads_somewhere(page, link):
+    path, _, anchor = link.partition("#")
+    target = page.parent / path if path else page
+    return target.exists() and (not anchor or anchor in anchors(target))
+
+
 @pytest.mark.parametrize("page", PAGES, ids=name_of)
-def test_links_lead_to_files(page):
-    inline = (child for token in MarkdownIt().parse(read(page)) for child in token.children or ())
+def test_links_lead_to_files_and_headings(page):
+    inline = (
+        child
+        for token in MarkdownIt("js-default").parse(read(page))
+        for child in token.children or ()
+    )
     links = {child.attrs.get("href") or child.attrs.get("src") or "" for child in inline}
-    paths = {link.partition("#")[0] for link in links if not re.match(r"\w+:", link)}
-    assert [path for path in sorted(paths) if not (page.parent / path).exists()] == []
+    local = sorted(link for link in links if not re.match(r"\w+:", link))
+    assert [link for link in local if not leads_somewhere(page, link)] == []
+
+
+@pytest.mark.parametrize("name", reference_pages.PAGES)
+def test_reference_pages_follow_the_code(name):
+    fix = "run python -m tests.reference_pages"
+    assert read(ROOT / "docs" / name) == reference_pages.PAGES[name](), fix
 
 
 def test_only_marked_blocks_are_left_out():
