@@ -42,6 +42,9 @@ class StoredRows(Rows):
     def read(cls, q: Query, asked: Sequence[str]) -> StoredRows:
         """A pivot is laid out in memory in any case, so it is handed to the engine."""
         select = q.warehouse.select
+        shown: Result
+        head: Result
+        unread: Result
         if q.request.pivot:
             spread = Rows.read(q, asked)
             table, names, identifiers = spread.table, spread.names, spread.identifiers

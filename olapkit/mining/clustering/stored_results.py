@@ -84,7 +84,7 @@ class _Groups:
         (centres, places, counts), unknown = self.counts(column), len(feature.members)
         found = np.zeros((len(self.numbers), unknown + 1))
         found[centres.to_numpy(), places.fill_null(unknown).to_numpy().astype(int)] = counts
-        return found[self.centres]
+        return found.take(self.centres, axis=0)
 
 
 class StoredClustering(Clustering):
@@ -122,7 +122,7 @@ class StoredClustering(Clustering):
         return self._size + self._gaps[0]
 
     @cached_property
-    def table(self) -> pa.Table:  # type: ignore[override]
+    def table(self) -> pa.Table:
         return self.to_reader().read_all()
 
     def to_reader(self, *, spread: bool = False) -> pa.RecordBatchReader:

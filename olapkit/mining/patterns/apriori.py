@@ -16,6 +16,7 @@ from olapkit.mining.patterns.baskets import Baskets
 from olapkit.mining.patterns.compiled import Flags, Ints, compiled, each, spans
 from olapkit.mining.patterns.found import Found, Limits, TooMany, gather, stream_of
 from olapkit.mining.patterns.lists import Lists
+from olapkit.mining.patterns.stored import StoredBaskets
 
 _BUCKETS = 1 << 20
 _NO_BUCKETS = np.zeros(0, bool)
@@ -46,10 +47,16 @@ def apriori(
     baskets: Baskets, limits: Limits, variant: str | None, seed: int
 ) -> tuple[Found, list[Scan]]:
     """All frequent itemsets, and the scans that found them."""
-    items, rows, *_ = baskets.ranked(limits.least)
+    if isinstance(baskets, StoredBaskets):
+        items, rows = np.argsort(-baskets.counts, kind="stable").astype(np.int32), baskets.rows
+    else:
+        items, rows, *_ = baskets.ranked(limits.least)
     search = _Search(rows, len(items), limits, np.random.default_rng(seed))
-    search.scans.append(Scan("items", len(baskets), len(baskets.members)))
-    tallies = getattr(search, variant or "plain")()
+    if isinstance(baskets, StoredBaskets):
+        tallies = search.in_engine(baskets, items)
+    else:
+        search.scans.append(Scan("items", len(baskets), len(baskets.members)))
+        tallies = getattr(search, variant or "plain")()
     singles = Tally(search.singles, baskets.counts[items])
     streams = [stream_of(*each.reaching(limits.least)) for each in (singles, *tallies)]
     return gather(streams, items, len(baskets), limits), search.scans
@@ -67,6 +74,16 @@ class _Search:
 
     def plain(self) -> list[Tally]:
         return self._levelwise(lambda sets: self._scan(self.rows, [sets])[0], self.limits.least)
+
+    def in_engine(self, baskets: StoredBaskets, items: Ints) -> list[Tally]:
+        """Like `plain`, with a query for each scan."""
+
+        def count(sets: Ints) -> Words:
+            self.scans.append(Scan(f"size {sets.shape[1]}", len(baskets), len(sets)))
+            return baskets.count(items, sets, self.limits.least)
+
+        self.scans.append(Scan("items", len(baskets), baskets.distinct))
+        return self._levelwise(count, self.limits.least)
 
     def hashing(self) -> list[Tally]:
         """A pair whose bucket is rare is no candidate (Park, Chen and Yu, 1995)."""

@@ -9,9 +9,23 @@ search has passed over is in all of its baskets, so no earlier result needs to b
 
 from __future__ import annotations
 
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from typing import NamedTuple
+
 import numpy as np
 
-from olapkit.kernels.native import Pointer, Words, ahead, inlined, kernel, lowest_bit, pointer
+from olapkit.kernels.native import (
+    Pointer,
+    Words,
+    ahead,
+    inlined,
+    kernel,
+    lowest_bit,
+    pointer,
+    scramble,
+)
 from olapkit.mining.patterns.baskets import Baskets
 from olapkit.mining.patterns.bitsets import (
     collect,
@@ -22,20 +36,44 @@ from olapkit.mining.patterns.bitsets import (
     sort_slots,
     width,
 )
-from olapkit.mining.patterns.compiled import BLOCK, Ints, each, empty
-from olapkit.mining.patterns.found import HEADER, Found, Limits, gather, spread
+from olapkit.mining.patterns.compiled import BLOCK, Floats, Ints, each, empty
+from olapkit.mining.patterns.found import (
+    HEADER,
+    MAX_PATTERNS,
+    Found,
+    Limits,
+    TooMany,
+    gather,
+    spread,
+)
 from olapkit.mining.patterns.ranking import Ranked
 
 KINDS = ("all", "closed", "maximal")
 ALL, CLOSED, MAXIMAL = range(3)
 
+STEPS_PER_PATTERN = 10
+"""A search for closed or maximal sets may look at so many times as many sets as it may find."""
+
 _LINE = 16
-"""Each job's tally of sets and items has a cache line to itself."""
+"""Each job's tally of sets, items and steps has a cache line to itself."""
 _ARENA_FULL, _STREAM_FULL, _TOO_MANY = -1, -2, -3
 _FRAME = 8
 _ROOM = 1 << 20
-_Goal = tuple[int, int, int, int, int]
-"""The kind, then the limits: least count, longest set, most sets, most items."""
+_PATIENCE, _PROBES, _MARGIN = 0.5, 20_000, 1.25
+_NO_END = 2**61
+
+
+class _Goal(NamedTuple):
+    """What to find, and the most sets, items and steps. With `probes`, the tallies are estimates."""
+
+    kind: int
+    least: int
+    longest: int
+    most: int
+    most_items: int
+    most_steps: int
+    probes: float = 0.0
+    seed: int = 0
 
 
 def eclat(baskets: Baskets, limits: Limits, kind: str = "all") -> Found:
@@ -43,36 +81,81 @@ def eclat(baskets: Baskets, limits: Limits, kind: str = "all") -> Found:
     ranked = baskets.ranked(limits.least)
     jobs = 8 if len(ranked.rows.values) < 2_000_000 else 32
     items, tallies = ranked.items, np.zeros((jobs, _LINE), np.int64)
-    goal = KINDS.index(kind), limits.least, limits.size, limits.most, limits.items
-    refusal = limits.exceeded()
-    if kind != "all":
-        refusal = limits.exceeded(f"{kind} itemsets", "raise min_support, or set max_size.")
+    steps = _NO_END if kind == "all" else STEPS_PER_PATTERN * max(limits.most, MAX_PATTERNS)
+    goal = _Goal(KINDS.index(kind), limits.least, limits.size, limits.most, limits.items, steps)
+    judged = tallies.copy()
 
     def search(job: int) -> list[Ints]:
-        firsts, progress = np.arange(len(items) - 1 - job, -1, -jobs), np.zeros(2, np.int64)
-        cells = empty(len(ranked.rows.values) + BLOCK, np.int32)
-        streams, room, arena = [], 2 * _ROOM, empty(_ROOM, np.int64)
-        while progress[0] < len(firsts):
-            scratch, stream = (
-                empty((5 + _FRAME) * (len(items) + 2), np.int64),
-                empty(room, np.int32),
-            )
-            scratch = scratch.reshape(5 + _FRAME, -1)
-            scratch[:2] = 0
-            lack = _search(
-                ranked, firsts, goal, cells, scratch, arena, stream, progress, tallies, job
-            )
-            streams.append(stream[: progress[1]])
-            if lack == _TOO_MANY:
-                raise refusal
-            if lack == _ARENA_FULL:
-                arena = empty(len(arena) * 4, np.int64)
-            elif lack == _STREAM_FULL:
-                room *= 4
-        return streams
+        if (streams := _streams(ranked, goal, tallies, job)) is not None:
+            return streams
+        if kind == "all":
+            raise limits.exceeded()
+        fix = "raise min_support, or set max_size."
+        if (judged if judged.any() else tallies)[:, 2].sum() > steps:
+            cause = f"A count of {limits.least:,} leaves over {steps:,} itemsets to look at."
+            raise TooMany(cause, "raise min_support or max_patterns, or set max_size.")
+        raise limits.exceeded(f"{kind} itemsets", fix)
 
-    parts = each(search, range(min(jobs, len(items))), lambda: tallies.fill(limits.most + 1))
+    def stop(estimate: Words | None = None) -> None:
+        judged[0] = 0 if estimate is None else estimate
+        tallies[:, 0] = limits.most + 1
+
+    with nullcontext() if kind == "all" else _estimating(ranked, goal, stop):
+        parts = each(search, range(min(jobs, len(items))), stop)
     return gather([stream for part in parts for stream in part], items, len(baskets), limits)
+
+
+@contextmanager
+def _estimating(ranked: Ranked, goal: _Goal, stop: Callable[[Words], None]) -> Iterator[None]:
+    """Beside a search that lasts, estimate its size by random probes (Knuth, 1975).
+
+    Closed sets are found one by one, so to count up to the limit would take long. The search is
+    stopped if three estimates in a row are well over a limit.
+    """
+    most, items, steps = (int(_MARGIN * each) for each in goal[3:6])
+    probes = max(_PROBES / max(len(ranked.items), 1), 8.0)
+    wider = goal._replace(most=most, most_items=items, most_steps=steps, probes=probes)
+    tallies = np.zeros((3, 2, _LINE), np.int64)
+
+    def estimate() -> None:
+        tries = (_streams(ranked, wider._replace(seed=at), tallies[at], 0, 1) for at in range(3))
+        if all(streams is None for streams in tries):
+            stop(tallies[-1, 0])
+
+    timer = threading.Timer(_PATIENCE, estimate)
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
+        tallies[:, 1, 0] = _NO_END
+
+
+def _streams(
+    ranked: Ranked, goal: _Goal, tallies: Words, job: int, jobs: int = 0
+) -> list[Ints] | None:
+    """The records of one job's share of the first items, or None if the tallies pass a limit."""
+    items = len(ranked.items)
+    firsts, progress = (
+        np.arange(items - 1 - job, -1, -(jobs or len(tallies))),
+        np.zeros(2, np.int64),
+    )
+    cells, odds = empty(len(ranked.rows.values) + BLOCK, np.int32), np.empty((items + 2, 3))
+    streams, room, arena = [], 2 * _ROOM, empty(_ROOM, np.int64)
+    while progress[0] < len(firsts):
+        scratch = empty((5 + _FRAME) * (items + 2), np.int64).reshape(5 + _FRAME, -1)
+        scratch[:2], stream = 0, empty(room, np.int32)
+        lack = _search(
+            ranked, firsts, goal, cells, scratch, odds, arena, stream, progress, tallies, job
+        )
+        streams.append(stream[: progress[1]])
+        if lack == _TOO_MANY:
+            return None
+        if lack == _ARENA_FULL:
+            arena = empty(len(arena) * 4, np.int64)
+        elif lack == _STREAM_FULL:
+            room *= 4
+    return streams
 
 
 @kernel
@@ -82,6 +165,7 @@ def _search(
     goal: _Goal,
     cells: Ints,
     scratch: Words,
+    odds: Floats,
     arena: Words,
     stream: Ints,
     progress: Words,
@@ -90,18 +174,18 @@ def _search(
 ) -> int:
     """Search from each first item that is still to do. `progress` counts them, and the stream."""
     start, rank = pointer(ranked.rows.starts), pointer(ranked.rows.values)
-    progress[1], whole = 0, goal[0] != ALL
+    progress[1], whole = 0, goal.kind != ALL
     while progress[0] < len(firsts):
         first = firsts[progress[0]]
         low, high = ranked.columns.starts[first], ranked.columns.starts[first + 1]
         baskets = ranked.columns.values[low:high]
         size = collect(start, rank, baskets, ranked.places[low:high], whole, cells)
         local = project(
-            cells[:size], len(baskets), first, goal[1], whole, goal[2] <= 2, scratch, arena
+            cells[:size], len(baskets), first, goal.least, whole, goal.longest <= 2, scratch, arena
         )
         if local < 0:
             return _ARENA_FULL
-        tally = tallies[job, 0], tallies[job, 1]
+        tally = tallies[job, 0], tallies[job, 1], tallies[job, 2]
         end = _descend(
             start,
             rank,
@@ -110,6 +194,7 @@ def _search(
             local,
             goal,
             scratch,
+            odds,
             arena,
             stream,
             progress[1],
@@ -118,7 +203,7 @@ def _search(
         )
         if end < 0:
             if end != _TOO_MANY:
-                tallies[job, 0], tallies[job, 1] = tally
+                tallies[job, 0], tallies[job, 1], tallies[job, 2] = tally
             return end
         for slot in range(1, local + 1):
             scratch[1, arena[slot * (width(len(baskets)) + 2)]] = 0
@@ -172,6 +257,7 @@ def _descend(
     local: int,
     goal: _Goal,
     scratch: Words,
+    odds: Floats,
     arena: Words,
     stream: Ints,
     end: int,
@@ -182,8 +268,12 @@ def _descend(
 
     A frame of the search has a list of the slots that can extend its set. `path` has the set's
     items, and `free` its perfect extensions, which for closed and maximal sets join the path.
+
+    An estimate shares its probes among a set's extensions, most to those with most room to grow.
+    One that gets less than a whole probe is taken by that chance, and has as much more `weight`.
+    `odds` has each frame's weight, probes for a unit of room, and the chance gathered so far.
     """
-    kind, least, longest, most, most_items = goal
+    kind, least, longest, most = goal.kind, goal.least, goal.longest, goal.most
     is_passed, passed_items = pointer(scratch[0]), pointer(scratch[2])
     path, free, frames = pointer(scratch[3]), pointer(scratch[4]), pointer(scratch[5])
     slots, out, tally = pointer(arena), pointer(stream), pointer(tallies[job])
@@ -209,6 +299,7 @@ def _descend(
             slots[order + choices] = slot
             choices += 1
     depth = kept = steps = 0
+    weight, probes = 1.0, goal.probes
     while is_wanted:
         # Report the set at hand, which has `choices` extensions listed from `order` on.
         if kind != ALL:
@@ -244,8 +335,9 @@ def _descend(
                 out[end + index] = free[index]
             end, kept = end + frees, size
             sets, items = spread(size, frees, longest)
-            tally[0], tally[1] = tally[0] + sets, tally[1] + items
-        if tally[0] > most or (steps & 1023 == 0 and _is_over(tallies, most, most_items)):
+            tally[0], tally[1] = tally[0] + sets * int(weight), tally[1] + items * int(weight)
+        tally[2] += int(weight)
+        if tally[0] > most or ((probes > 0 or steps & 1023 == 0) and _is_over(tallies, goal)):
             return _TOO_MANY
         steps += 1
         if choices and size < longest:
@@ -253,6 +345,10 @@ def _descend(
             frame = ahead(frames, depth * _FRAME)
             frame[0], frame[1], frame[2], frame[3] = order, order + choices, top, size
             frame[4], frame[5], frame[6] = frees, passed, order
+            if probes:
+                chance = (scramble(scramble(steps << 32 | first) + goal.seed) & 0xFFFFF) / 2**20
+                room = (choices * (choices + 1.0) / 2) ** 2
+                odds[depth, 0], odds[depth, 1], odds[depth, 2] = weight, probes / room, chance
             depth += 1
 
         # Move to the next set: the deepest frame's set with its next extension.
@@ -274,6 +370,13 @@ def _descend(
             frame[0], own = at + 1, ahead(slots, slots[at])
             if kind != ALL and _has_twin(own, stride, start, rank, baskets, scratch, slots):
                 continue
+            if probes:
+                share = odds[depth - 1, 1] * float(stop - at) ** 3
+                odds[depth - 1, 2] += min(share, 1.0)
+                if odds[depth - 1, 2] < 1:
+                    continue
+                odds[depth - 1, 2] -= 1
+                weight, probes = min(odds[depth - 1, 0] / min(share, 1.0), 1e12), max(share, 1.0)
             kept, count, path[size] = min(kept, size), own[1], own[0]
             size, choices, top, is_wanted = size + 1, 0, order + stop - at, True
             if top + (stop - at + 1) * stride > len(arena):
@@ -294,8 +397,9 @@ def _descend(
 
 
 @inlined
-def _is_over(tallies: Words, most: int, most_items: int) -> bool:
-    sets = items = 0
+def _is_over(tallies: Words, goal: _Goal) -> bool:
+    sets = items = steps = 0
     for job in range(len(tallies)):
         sets, items = sets + tallies[job, 0], items + tallies[job, 1]
-    return sets > most or items > most_items
+        steps += tallies[job, 2]
+    return sets > goal.most or items > goal.most_items or steps > goal.most_steps

@@ -17,6 +17,7 @@ from olapkit.mining.patterns.compiled import empty
 from olapkit.mining.patterns.eclat import eclat
 from olapkit.mining.patterns.found import ANY_SIZE, MAX_PATTERNS, Found, Limits
 from olapkit.mining.patterns.fpgrowth import FPTree
+from olapkit.mining.patterns.stored import StoredBaskets, count_rows
 from olapkit.mining.patterns.subsets import condensed
 from olapkit.mining.results import Mined
 from olapkit.mining.thresholds import Support, least_count
@@ -53,6 +54,7 @@ def itemsets(
     show_tree: bool = False,
     item_order: Sequence[Any] = (),
     max_patterns: int = MAX_PATTERNS,
+    max_rows: int = 10_000_000,
     seed: int = 0,
 ) -> Itemsets:
     """Find the sets of items that many baskets hold.
@@ -74,6 +76,8 @@ def itemsets(
         show_tree: Show the FP-tree above the sets.
         item_order: Items that come first in the FP-tree, which else goes by frequency.
         max_patterns: Refuse a search that finds more sets than this.
+        max_rows: Above this, Apriori without a variant or bands leaves the rows in the engine, and
+            reads counts.
         seed: For Apriori's samples and partitions.
 
     Examples:
@@ -81,9 +85,16 @@ def itemsets(
     """
     within("min_size", min_size, 1, max_size or ANY_SIZE)
     within("seed", seed, 0)
+    within("max_rows", max_rows, 0)
     algorithm = _algorithm(algorithm, variant, show_tree or bool(item_order))
-    lines = read_lines(q, basket, item, bands)
-    baskets = lines.grouped()
+    baskets: Baskets
+    can_stay = algorithm == "apriori" and item and not (variant or bands)
+    if can_stay and count_rows(q, basket, item) > max_rows:
+        baskets = StoredBaskets.of(q, basket, item, min_support)
+        lines = baskets.lineage(q)
+    else:
+        lines = read_lines(q, basket, item, bands)
+        baskets = lines.grouped()
     limits = limits_of(len(baskets), min_support, max_size, max_patterns)
     found, tree, scans = search(baskets, limits, kind, algorithm, variant, seed, item_order)
     if kind == "all" and len(item) > 1:
