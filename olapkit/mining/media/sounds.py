@@ -70,7 +70,7 @@ def describe(file: BinaryIO) -> Floats:
 
 def likeness(features: Floats) -> Floats:
     """The bands, and their running totals at a third of the size."""
-    return features[:, : 2 * BANDS] / np.repeat([1, 3], BANDS)
+    return np.asarray(features[:, : 2 * BANDS] / np.repeat([1, 3], BANDS))
 
 
 def _welch(sound: Any, size: int) -> tuple[Floats, Floats]:

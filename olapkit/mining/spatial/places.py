@@ -19,7 +19,7 @@ from olapkit.mining.clustering.rows import Rows
 from olapkit.mining.methods import bad_value
 from olapkit.mining.preparation.columns import Flags, Floats, numbers
 from olapkit.mining.preparation.rows import choose_columns
-from olapkit.mining.reading import cube_of, has_cells, level_of
+from olapkit.mining.reading import level_of
 from olapkit.mining.spatial import shapes
 from olapkit.mining.spatial.sphere import vectors
 
@@ -143,13 +143,11 @@ def read_both(
 
 
 def _usual(q: Query, what: str) -> str | None:
-    """The one column with a usual name: among the query's own, or else among the cube's levels."""
-    own = list(choose_columns(q).sources)
-    for names in (own, [each.name for each in cube_of(q).levels()]):
-        found = [name for name in names if name.rpartition(".")[2].lower() in _USUAL[what]]
-        if found:
-            return found[0] if len(found) == 1 else None
-    return next((name for name in _USUAL[what] if has_cells(q) and level_of(q, name)), None)
+    """The one column with a usual name: among the query's own, or else in its dimensions."""
+    names = _USUAL[what]
+    found = [own for own in choose_columns(q).sources if own.rpartition(".")[2].lower() in names]
+    found = found or [name for name in names if level_of(q, name)]
+    return found[0] if len(found) == 1 else None
 
 
 def _needed(q: Query, what: str) -> str:

@@ -194,6 +194,17 @@ def test_neighbourhoods_let_a_classifier_tell_high_airports(airports, tmp_path):
     assert dict(map(dict.values, found.to_arrow().to_pylist()))["accuracy"] > 0.85
 
 
+def test_coordinates_are_found_in_a_dimension(tmp_path):
+    (tmp_path / "shops.csv").write_text("id,latitude,longitude\n1,0,179.99\n2,0,-179.99\n3,5,0\n")
+    (tmp_path / "sales.csv").write_text("shop_id,sold\n1,5\n2,6\n3,7\n3,8\n")
+    shop = {"source": str(tmp_path / "shops.csv"), "key": "id"}
+    sales = {"source": str(tmp_path / "sales.csv"), "dimensions": {"shop": "shop_id"}}
+    q = olapkit.build({"dimensions": {"shop": shop}, "facts": {"sales": sales}}).cube()
+    for rows, expected in ((q, [0, 0, 1, 1]), (q.by("shop.id"), [0, 0, -1])):
+        found = mining.spatial_clusters(rows, radius=3, min_points=2)
+        assert column(found, "cluster").tolist() == expected
+
+
 def test_cells_are_places_and_rows_without_one_are_counted(cube_from):
     rows = {"shop": [*"aabcde"], "lat": [1, 1, 2, 3, 4, None], "lon": [5] * 6, "sold": range(6)}
     q = cube_from(rows).by("shop").measures(sold="sum(sold)")
