@@ -69,7 +69,7 @@ def networks(folder: Path, times: int) -> None:
 
 
 def subgraphs(folder: Path, times: int) -> None:
-    """Copies of Compound_422. The class is the graph's number in two halves, to have one."""
+    """Copies of Compound_422. It has no classes, so made-up ones serve for timing alone."""
     text = gzip.decompress(reference("graphs/Compound_422.gz").read_bytes()).decode()
     bodies = [each.partition("\n")[2] for each in text.split("t # ")[1:]] * times
     path, least = folder / "compounds.gspan", 84 * times
@@ -80,7 +80,7 @@ def subgraphs(folder: Path, times: int) -> None:
     classify = functools.partial(mining.classify_graphs, label="half = graph % 422 < 211")
     classify(q.where("graph % 20 = 0"), max_edges=2)
     report("subgraphs", size, *timed(mining.subgraphs, q, min_support=least))
-    report("classify_graphs", size, *timed(classify, q))
+    print(f"classify_graphs, {size}: {timed(classify, q)[0]:.2f} s")
     if rival := importlib.util.find_spec("fast_gspan"):
         program = Path(rival.origin or "").with_name("vendor") / "gbolt" / "build" / "gbolt"
         share = str((least + 0.5) / len(bodies))

@@ -31,7 +31,9 @@ def read_gspan(input_: Input, scratch: Scratch) -> Raw:
 
     with open_text(input_) as file:
         select = scratch.spool(rows(file), COLUMNS)
-    return Raw(select, list(COLUMNS), [None] * len(COLUMNS), lines, has_numbers=True)
+    # Labels stay text: a column of nothing but N is nitrogen, not false.
+    types = ["VARCHAR" if name.endswith("_label") else None for name in COLUMNS]
+    return Raw(select, list(COLUMNS), types, lines, has_numbers=True)
 
 
 def _graphs(

@@ -14,7 +14,7 @@ from olapkit.api import Query
 from olapkit.errors import OlapError, Place
 from olapkit.mining.arrays import MISSING, Coded, encode
 from olapkit.mining.graphs import gspan
-from olapkit.mining.graphs.network import encode_together
+from olapkit.mining.graphs.network import encode_ends, encode_together
 from olapkit.mining.methods import within
 from olapkit.mining.reading import level_of, no_data, read
 
@@ -91,15 +91,15 @@ class Collection:
             vertices.append(labels)
             edges.append(links)
         return {
-            "pattern": pa.array(texts, pa.string()),
             "vertices": pa.array(map(len, vertices), pa.int64()),
             "edges": pa.array(map(len, edges), pa.int64()),
+            "pattern": pa.array(texts, pa.string()),
             "labels": pa.array(vertices, pa.list_(pa.string())),
             "links": pa.array(edges, pa.list_(_LINK)),
         }
 
 
-def read_collection(q: Query, names: dict[str, str | None], *, directed: bool) -> Collection:
+def read_collection(q: Query, names: dict[str, Any], *, directed: bool) -> Collection:
     """`names` says what to read as the `COLUMNS`, and as any more. A label may go unnamed."""
     for each in COLUMNS[3:]:
         names = names | {each: names[each] or (each if level_of(q, each) else None)}
@@ -110,7 +110,7 @@ def read_collection(q: Query, names: dict[str, str | None], *, directed: bool) -
     rows = rows.filter(rows["graph"].is_null(nan_is_null=True).to_numpy() == 0)
     if not len(rows):
         raise no_data("The query has no graphs.")
-    graphs, ends = encode(rows["graph"]), encode_together(rows["source"], rows["target"])
+    graphs, ends = encode(rows["graph"]), encode_ends(q, rows, names["source"], names["target"])
     labels = ends
     if names["source_label"]:
         labels = encode_together(rows["source_label"], rows["target_label"])

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from olapkit.api import Query
+from olapkit.errors import require
 from olapkit.mining.arrays import Coded
 from olapkit.mining.classification.classifier import Classifier
 from olapkit.mining.classification.estimators import refuse_quadratic
@@ -51,6 +52,8 @@ class Trial:
         self.y, self.algorithm = labels.codes.astype(np.float64), algorithm
         self.settings, rows = Settings(seed), int(np.sum(labels.codes >= 0))
         refuse_quadratic(algorithm, self.settings, rows)
+        require("scipy.linalg", "mining")  # loads a BLAS of its own
+        self._pools = require("threadpoolctl", "mining").ThreadpoolController()
         classes = texts(labels.members).to_pylist()
         counts = (rows, len(self.y) - rows, list[str](), "", rows)
         self.problem = Problem(q, q, "class", (), (), labels.members, classes, *counts)
@@ -58,7 +61,9 @@ class Trial:
     def fit(self, features: pa.Table, train: Ints) -> Classifier:
         listed = tuple(Feature(name, name, "number") for name in features.column_names)
         learner = Learner(replace(self.problem, features=listed), self.algorithm, self.settings, ())
-        return learner.fit(features.take(train), self.y[train])
+        # The features are few, so the threads of BLAS would mostly wait for each other.
+        with self._pools.limit(limits=1, user_api="blas"):
+            return learner.fit(features.take(train), self.y[train])
 
     def test(
         self,

@@ -67,15 +67,7 @@ def read_network(q: Query, source: str, target: str, **more: str | None) -> Netw
     """Read links and the further columns that are named. Rows without an end are left out."""
     named = {key: name for key, name in more.items() if name is not None}
     rows = read(q, {"source": source, "target": target, **named}, ordered=False)
-    ends = [rows["source"], rows["target"]]
-    first, second = (origin(q, name).dimension for name in (source, target))
-    if first and second and first.sources and second.sources and first.sources != second.sources:
-        # Customer 5 is not product 5.
-        ends = [
-            pc.binary_join_element_wise(each.name, end.cast(pa.string()), " ")
-            for each, end in zip((first, second), ends, strict=True)
-        ]
-    coded = encode_together(*ends)
+    coded = encode_ends(q, rows, source, target)
     u, v = np.split(coded.codes.astype(np.int64), 2)
     known = (u >= 0) & (v >= 0)
     if not known.any():
@@ -86,6 +78,19 @@ def read_network(q: Query, source: str, target: str, **more: str | None) -> Netw
     used, codes = np.unique(np.r_[u[known], v[known]], return_inverse=True)
     u, v = np.split(codes, 2)
     return Network(coded.members.take(used), u, v, rows.filter(known), notes)
+
+
+def encode_ends(q: Query, rows: pa.Table, source: str, target: str) -> Coded:
+    """Code the columns `source` and `target` of rows, which were read under these names."""
+    ends = [rows["source"], rows["target"]]
+    first, second = (origin(q, name).dimension for name in (source, target))
+    if first and second and first.sources and second.sources and first.sources != second.sources:
+        # Customer 5 is not product 5.
+        ends = [
+            pc.binary_join_element_wise(each.name, end.cast(pa.string()), " ")
+            for each, end in zip((first, second), ends, strict=True)
+        ]
+    return encode_together(*ends)
 
 
 def encode_together(first: pa.ChunkedArray, second: pa.ChunkedArray) -> Coded:

@@ -8,10 +8,11 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from olapkit.api import Query
 from olapkit.mining.arrays import floats
-from olapkit.mining.graphs.network import Ints, Network, read_network, wedges
+from olapkit.mining.graphs.network import Floats, Ints, Network, read_network, wedges
 from olapkit.mining.reading import no_data
 
 Opposite: TypeAlias = Literal["keep", "negative", "sum", "drop"]
@@ -68,10 +69,9 @@ class Ties:
 def read_ties(
     q: Query, source: str, target: str, sign: str, opposite: Opposite, *, directed: bool
 ) -> Ties:
-    """Ratings that are 0, missing or of oneself are left out. False is negative."""
+    """Ratings that are 0, missing or of oneself are left out."""
     network = read_network(q, source, target, sign=sign)
-    column = network.columns["sign"]
-    ratings = floats(column, sign) - (0.5 if pa.types.is_boolean(column.type) else 0)
+    ratings = _ratings(network.columns["sign"], sign)
     counts = (np.abs(ratings) > 0) & (network.u != network.v)
     if not counts.all():
         note = f"Ratings left out for being 0, missing or of oneself: {np.sum(~counts):,}."
@@ -102,3 +102,10 @@ def unrated(ties: Ties) -> Ties:
     pairs = np.setdiff1d(pairs, network.pairs(ties.u, ties.v, directed=True))
     u, v = np.divmod(pairs, len(network.nodes))
     return Ties(network, np.r_[ties.u, u], np.r_[ties.v, v], np.r_[ties.sign, np.zeros_like(u)])
+
+
+def _ratings(column: pa.ChunkedArray, name: str) -> Floats:
+    """Numbers, truth values, or the texts + and -."""
+    if pa.types.is_string(column.type) and set(column.unique().to_pylist()) <= {"+", "-", None}:
+        column = pc.equal(column, "+")
+    return floats(column, name) - (0.5 if pa.types.is_boolean(column.type) else 0)

@@ -73,6 +73,6 @@ def subgraphs(
     holders = np.concatenate([np.zeros(0, np.int32), *(each.graphs for each in found)])
     lists = pa.LargeListArray.from_arrays(np.r_[0, counts.cumsum()], graphs.graphs.decode(holders))
     columns = graphs.describe(found)
-    first = {"pattern": columns["pattern"], "count": counts, "support": counts / len(graphs)}
+    first = {"count": counts, "support": counts / len(graphs)}
     summary = f"Subgraphs in {least:,} or more of {len(graphs):,} graphs: {len(found):,}."
     return Subgraphs(q, pa.table(first | columns | {"graphs": lists}), summary, {"support": ".1%"})

@@ -64,7 +64,7 @@ def foil(
         positive: A condition. An example is positive if one of its rows meets it, else negative.
         relations: Each is a table's name, or "table(a, b: domain, #c)", where c gives constants.
             By default, all tables but the query's own cube.
-        name: What to call the learned relation. By default the cube's name, or `positive`.
+        name: What to call the learned relation. By default the cube's name, or else `goal`.
         negation: Allow literals such as `not male(X)`.
         max_literals: The most literals in a rule.
         max_rules: The most rules.
@@ -82,8 +82,9 @@ def foil(
     if not head or any(each.strip().startswith("#") for each in head):
         raise bad_value("head", head, "name the columns that make an example, without '#'.")
     labels = {} if positive is None else {"y": f"y = ({positive})"}
-    goal = relation(name or ("positive" if labels else cube_of(q).name), q, head, None, **labels)
-    background = read_relations(q, relations)
+    background, cube = read_relations(q, relations), cube_of(q).name
+    is_free = not labels and all(each.name != cube for each in background)
+    goal = relation(name or (cube if is_free else "goal"), q, head, None, **labels)
     if not background:
         cause = "There is no other table to learn from."
         raise no_data(cause, "add one to the schema, or name columns of this one in 'relations'.")
@@ -97,24 +98,27 @@ def foil(
             "name relations that hold other values of the head, or give a condition as 'positive'."
         )
         raise no_data("There is no negative example.", fix)
-    least = least_count(min_support, total)
+    least, stop = least_count(min_support, total), ""
     search, rules = (
         Search(goal, background, examples, least, max_literals, negation),
         list[tuple[Any, ...]](),
     )
     while examples.uncovered.sum() >= least and len(rules) < max_rules:
         body, (_, new, negatives) = search.clause()
+        first, *rest = spell(goal, body)
+        rule = f"{first} :- {', '.join(rest) or 'true'}."
         if not body or Fraction(new, new + negatives) < precise:
+            counts = f"{new:,} positives and {negatives:,} negatives"
+            stop = f"\nThe next rule was too weak, with {counts}: {rule}"
             break
-        covered, (first, *rest) = examples.covered(body), spell(goal, body)
+        covered = examples.covered(body)
         examples.uncovered &= ~covered
         hits = int(np.sum(covered & is_positive))
-        rule = f"{first} :- {', '.join(rest)}."
         rules.append((rule, hits, negatives, hits / (hits + negatives), new, rest))
     summary = (
         f"The rules cover {total - examples.uncovered.sum():,} of {total:,} positive examples, "
         f"against {world - total:,} negative ones{'' if labels else ' of a closed world'}.\n"
-        f"Relations: {', '.join(map(str, background))}."
+        f"Relations: {', '.join(map(str, background))}.{stop}"
     )
     rows = pa.Table.from_pylist(
         [dict(zip(_COLUMNS.names, r, strict=True)) for r in rules], _COLUMNS

@@ -88,8 +88,9 @@ def test_opposite_ratings(links, opposite, camps):
     assert "both signs: 1." in found.summary and "oneself: 2." in found.summary
 
 
-def test_false_is_negative(links):
-    assert mining.balance(links([("a", "b", False)]), **COLUMNS).camps == (["a"], ["b"])
+@pytest.mark.parametrize("sign", [False, "-", -0.1])
+def test_ways_to_be_negative(links, sign):
+    assert mining.balance(links([("a", "b", sign)]), **COLUMNS).camps == (["a"], ["b"])
 
 
 @pytest.mark.parametrize("seed", range(3))

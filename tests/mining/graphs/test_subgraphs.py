@@ -115,11 +115,11 @@ def test_explosions_are_refused(links, monkeypatch):
 
 def test_the_text_format(tmp_path):
     path = tmp_path / "some.gspan"
-    path.write_text("t # 1 acid\nv 0 C\nv 1 O\nv 2 Na\ne 0 1 double\n\nt # 2\nt # -1\n")
+    path.write_text("t # 1 acid\nv 0 C\nv 1 N\nv 2 NA\ne 0 1 double\n\nt # 2\nt # -1\n")
     rows = olapkit.open(path).cube().drill_through().to_arrow().to_pylist()
     assert [tuple(row.values()) for row in rows] == [
-        (1, "acid", 0, 1, "C", "O", "double"),
-        (1, "acid", 2, None, "Na", None, None),
+        (1, "acid", 0, 1, "C", "N", "double"),
+        (1, "acid", 2, None, "NA", None, None),
         (2, None, None, None, None, None, None),
     ]
     assert mining.subgraphs(olapkit.open(path).cube()).to_arrow()["support"].to_pylist() == [0.5]
