@@ -61,7 +61,7 @@ class State:
     def table(self, write: Writer, parameters: Any = None) -> pa.Table:
         def fetch(attempt: Attempt) -> pa.Table:
             if self.remote:
-                return self.remote.table(write(attempt), attempt.session.connection)
+                return self.remote.table(write(attempt), attempt.session.connection, copy=False)
             return _execute(attempt, write, parameters).to_arrow_table()
 
         return self.attempt(fetch)

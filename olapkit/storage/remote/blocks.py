@@ -53,7 +53,7 @@ class Source:
     names: Sequence[str]
     values: Sequence[Value]
     order: Sequence[Sort] = ()
-    is_live: bool = False
+    may_change: bool = False
     merged: set[str] = field(default_factory=set)
     """The columns that a USING has merged into those of an earlier table."""
 

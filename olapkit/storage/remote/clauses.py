@@ -16,6 +16,13 @@ from olapkit.storage.remote.scalars import Scalars, is_by_chance, is_constant
 if TYPE_CHECKING:
     from olapkit.storage.remote.translation import Translator
 
+_SETS: dict[type, str] = {
+    exp.GroupingSets: "GROUPING SETS ",
+    exp.Rollup: "ROLLUP ",
+    exp.Cube: "CUBE ",
+    exp.Tuple: "",
+}
+
 
 class Relation(NamedTuple):
     """A SELECT of the columns `c0`, `c1`, ... Those past `names` only serve the `order`.
@@ -38,7 +45,8 @@ class Clauses:
     """Writes the clauses of one SELECT, and is the surroundings of its expressions."""
 
     def __init__(self, translator: Translator, scope: Scope, *, may_look_up: bool = True) -> None:
-        self.translator, self.scope, self.may_look_up = translator, scope, may_look_up
+        self.translator, self.may_look_up = translator, may_look_up
+        self.scope: Scope = scope
         self.scalars = Scalars(translator.dialect, translator.oracle, self)
         self._keys: list[exp.Expr] | None = None
 
@@ -129,12 +137,11 @@ class Clauses:
         return f"row_number() OVER (PARTITION BY {', '.join(keys)}{_clause('ORDER BY', sorts)}) = 1"
 
     def _group(self, node: exp.Expr, *, in_set: bool = False) -> str:
-        words = {exp.GroupingSets: "GROUPING SETS ", exp.Rollup: "ROLLUP ", exp.Cube: "CUBE "}
-        if type(node) in words or isinstance(node, exp.Tuple):
+        if type(node) in _SETS:
             parts = [self._group(each, in_set=True) for each in node.expressions]
             if isinstance(node, exp.GroupingSets):
                 parts = [each if each.startswith("(") else f"({each})" for each in parts]
-            return f"{words.get(type(node), '')}({', '.join(parts)})"
+            return f"{_SETS[type(node)]}({', '.join(parts)})"
         if in_set and not isinstance(node, exp.Column):
             raise Untranslatable("a grouping set of an expression")
         if any(map(is_by_chance, own_nodes(node))):

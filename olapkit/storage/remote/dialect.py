@@ -195,7 +195,7 @@ class Dialect:
 
     @cached_property
     def signatures(self) -> dict[str, list[tuple[list[list[str]], str]]]:
-        """By a call's SQL with `?` for each operand: the families that it takes, and its spelling."""
+        """By a call's SQL with `?` for each operand: the families it takes, and its spelling."""
         found = defaultdict(list)
         for call, spelling in self.calls.items():
             takes = [each.split("|") for each in _OPERAND.findall(call)]

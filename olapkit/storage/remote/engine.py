@@ -126,9 +126,10 @@ class Engine(ABC):
     @contextmanager
     def explained(self) -> Iterator[None]:
         """Turn the driver's errors into a user's. They are not chained, as they can hold a URL."""
+        errors: tuple[type[Exception], ...] = (sqlalchemy.exc.DBAPIError, *self.driver_errors)
         try:
             yield
-        except (sqlalchemy.exc.DBAPIError, *self.driver_errors) as error:
+        except errors as error:
             code, cause = self._diagnose(getattr(error, "orig", None) or error)
             if code == "cancelled":
                 raise KeyboardInterrupt from None

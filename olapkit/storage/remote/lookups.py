@@ -29,16 +29,16 @@ def look_up(clauses: Clauses, node: exp.Expr, why: Untranslatable) -> Value:
         values = [clauses.column(each) for each in columns.values()]
         sources = [scope.source(alias) for alias in {c.meta["at"][0] for c in columns.values()}]
         is_own = all(any(each is own for own in scope.sources) for each in sources)
-        is_live = any(each.is_live for each in sources) and not translator.engine.repeats_reads
+        may_change = any(each.may_change for each in sources)
         is_keyed = all(each.family not in ("other", "blob", "null") for each in values)
-        if is_live or not is_keyed or (len(sources) != 1 and not (is_own and scope.is_complete)):
+        if may_change or not is_keyed or (len(sources) != 1 and not (is_own and scope.is_complete)):
             raise why
         key = " || ".join(_key_part(dialect.typed(each.sql, "VARCHAR")) for each in values)
         listed = "".join(f", {each.sql} AS c{at}" for at, each in enumerate(values))
         table = sources[0].sql if len(sources) == 1 else scope.sql
         rows = translator.distinct(
-            f"SELECT DISTINCT {key} AS k{listed} FROM {table} LIMIT {MOST_VALUES + 1}",
-            {"k": "VARCHAR"} | {name: v.type for name, v in zip(columns, values, strict=True)},
+            f"SELECT DISTINCT {key} AS k{listed} FROM {table}",
+            [("k", "VARCHAR"), *zip(columns, (each.type for each in values), strict=True)],
             MOST_VALUES,
         )
         if rows is None:

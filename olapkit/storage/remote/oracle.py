@@ -52,7 +52,7 @@ def stand_in(value: Value, position: int) -> str:
 
 
 class Oracle:
-    """Types and constants. What DuckDB refuses is untranslatable, and so left to DuckDB to report."""
+    """Types and constants. What DuckDB refuses is untranslatable, and left to it to report."""
 
     def __init__(self, connection: Connection, known: dict[str, str]) -> None:
         self.connection, self._known = connection, known

@@ -2,158 +2,174 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
+from functools import cached_property
 
 from sqlglot import exp
 
 from olapkit.layout import tables as layout
+from olapkit.schema.expressions import DUCKDB, to_sql
 from olapkit.storage.remote.blocks import aggregates, folded, own_nodes
 from olapkit.storage.remote.placement import Placed, TableKey
+
+_MODIFIERS = ("order", "limit", "offset")
+
+
+class Outline:
+    """One query or table of a statement, as seen from outside."""
+
+    def __init__(self, reading: Reading, node: exp.Expr) -> None:
+        self._reading, self.node = reading, node
+        self.step: str | None = node.meta.get("step") if isinstance(node, exp.Table) else None
+        is_stored = isinstance(node, exp.Table) and not self.step
+        self.key = reading.find(node.text("db"), node.name) if is_stored else None
+
+    @cached_property
+    def inputs(self) -> list[Outline]:
+        """The tables and queries that stand directly in it."""
+        return [self._reading[each] for each in inputs(self.node)]
+
+    @cached_property
+    def reached(self) -> list[Outline]:
+        """Itself and all that it reads, also through steps."""
+        found: dict[Outline, None] = {}
+        pending = [self]
+        while pending:
+            if (each := pending.pop()) not in found:
+                found[each] = None
+                pending += [each.body] if each.step else each.inputs
+        return list(found)
+
+    @property
+    def body(self) -> Outline:
+        """The query that a step's name stands for."""
+        return self._reading[self._reading.steps[self.step]] if self.step else self
+
+    @cached_property
+    def tables(self) -> set[TableKey]:
+        return {each.key for each in self.reached if each.key}
+
+    @cached_property
+    def is_remote(self) -> bool:
+        return any(key not in self._reading.held for key in self.tables)
+
+    @property
+    def is_live(self) -> bool:
+        return any(self._reading.placed[key].live for key in self.tables)
+
+    @cached_property
+    def is_recursive(self) -> bool:
+        return any(each.step in self._reading.recursive for each in self.reached)
+
+    @cached_property
+    def is_grouped(self) -> bool:
+        node = self.node
+        return isinstance(node, exp.Select) and bool(
+            node.args.get("group") or aggregates(node.expressions)
+        )
+
+    @cached_property
+    def reduces(self) -> bool:
+        if self.node.args.get("limit") or self.node.args.get("distinct"):
+            return True
+        if isinstance(self.node, exp.Subquery):
+            return self._reading[self.node.this].reduces
+        return self.is_grouped
+
+    @cached_property
+    def reads_rows(self) -> bool:
+        """Whether it takes in as many rows as a table in the engine has."""
+        if self.key or not self.is_remote:
+            return self.is_remote
+        bodies = (each.body for each in self.inputs if each.step not in self._reading.recursive)
+        return any(not each.reduces and each.reads_rows for each in bodies)
+
+    @cached_property
+    def sql(self) -> str:
+        """As a statement, but for the steps that it reads."""
+        node = self.node
+        while isinstance(node, exp.Subquery) and not any(map(node.args.get, _MODIFIERS)):
+            node = node.this
+        if isinstance(node, exp.Select | exp.SetOperation):
+            return to_sql(node)
+        bare = node.copy()
+        bare.set("alias", None)
+        return f"SELECT * FROM ({DUCKDB.generate(bare, copy=False)})"
 
 
 class Reading:
     """A statement's `root`, and all of its named `steps` under names that hide nothing.
 
-    So any query in it can run alone, given the steps that it reads.
+    So any query in it can run alone, given the steps that it reads. This takes `tree` apart.
     """
 
     def __init__(
         self, tree: exp.Expr, placed: Mapping[TableKey, Placed], held: Collection[TableKey]
     ) -> None:
-        self.placed, self._held = placed, held
+        self.placed, self.held = placed, held
         self._keys = {(folded(schema), folded(name)): (schema, name) for schema, name in placed}
+        self._outlines: dict[int, Outline] = {}
         self.steps: dict[str, exp.Expr] = {}
-        self._columns: dict[str, list[exp.Expr]] = {}
-        self._recursive: set[str] = set()
-        self._tables: dict[str, set[TableKey]] = {}
-        self.root = tree.copy()
+        self.column_names: dict[str, list[str]] = {}
+        self.recursive: set[str] = set()
+        for values in list(tree.find_all(exp.Values)):
+            if not values.find(exp.Query):  # thousands of constants are quicker to handle as text
+                rows = ", ".join(DUCKDB.generate(row, copy=False) for row in values.expressions)
+                values.set("expressions", [exp.Var(this=rows)])
+        self.root = tree
         self._lift(self.root, {})
 
-    def key_of(self, node: exp.Expr) -> TableKey | None:
-        if not isinstance(node, exp.Table) or self.step_of(node):
-            return None
-        return self._keys.get((folded(node.db) or "main", folded(node.name)))
+    def __getitem__(self, node: exp.Expr) -> Outline:
+        if id(node) not in self._outlines:
+            self._outlines[id(node)] = Outline(self, node)
+        return self._outlines[id(node)]
 
-    def step_of(self, node: exp.Expr) -> str | None:
-        step: str | None = node.meta.get("step") if isinstance(node, exp.Table) else None
-        return step
+    def find(self, schema: str, name: str) -> TableKey | None:
+        return self._keys.get((folded(schema) or "main", folded(name)))
 
-    def tables(self, tree: exp.Expr) -> set[TableKey]:
-        """The placed tables that a tree reads, also through steps."""
-        found: set[TableKey] = set()
-        for node in tree.find_all(exp.Table):
-            if step := self.step_of(node):
-                if step not in self._tables:
-                    self._tables[step] = set()
-                    self._tables[step] = self.tables(self.steps[step])
-                found |= self._tables[step]
-            elif key := self.key_of(node):
-                found.add(key)
-        return found
-
-    def names_placed(self, tree: exp.Expr) -> bool:
-        return bool(self.tables(tree))
-
-    def is_remote(self, tree: exp.Expr) -> bool:
-        return any(key not in self._held for key in self.tables(tree))
-
-    def is_live(self, tree: exp.Expr) -> bool:
-        return any(self.placed[key].live for key in self.tables(tree))
-
-    def is_recursive(self, tree: exp.Expr) -> bool:
-        return bool(self._recursive and self._recursive & set(self._needed(tree, self.steps)))
-
-    def reads_rows(self, query: exp.Expr) -> bool:
-        """Whether a query takes in as many rows as a table in the engine has."""
-        for each in inputs(query):
-            if (step := self.step_of(each)) and step not in self._recursive:
-                each = self.steps[step]
-            if key := self.key_of(each):
-                if key not in self._held:
-                    return True
-            elif isinstance(each, exp.Query) and not self.reduces(each) and self.reads_rows(each):
-                return True
-        return False
-
-    def reduces(self, query: exp.Expr) -> bool:
-        if query.args.get("limit") or query.args.get("distinct"):
-            return True
-        if isinstance(query, exp.Subquery):
-            return self.reduces(query.this)
-        return is_grouped(query)
-
-    def alone(self, query: exp.Expr, steps: Mapping[str, exp.Expr]) -> exp.Expr:
-        """A copy of a query, with those of `steps` that it reads."""
-        needed = self._needed(query, steps)
-        query = query.copy()
-        while isinstance(query, exp.Subquery) and not any(map(query.args.get, _MODIFIERS)):
-            query = query.this.pop()
-        if not isinstance(query, exp.Select | exp.SetOperation):
-            query = exp.select("*").from_(exp.Subquery(this=_without_alias(query)), copy=False)
-        ctes = [
-            exp.CTE(
-                this=steps[name].copy(),
-                alias=exp.TableAlias(
-                    this=layout.name(name), columns=[each.copy() for each in self._columns[name]]
-                ),
-            )
-            for name in self.steps
-            if name in needed
-        ]
-        recursive = bool(self._recursive & needed)
-        query.set("with_", exp.With(expressions=ctes, recursive=recursive) if ctes else None)
-        return query
-
-    def _needed(self, query: exp.Expr, steps: Mapping[str, exp.Expr]) -> set[str]:
-        needed: set[str] = set()
-        pending = [query]
+    def alone(self, query: exp.Expr, replaced: Mapping[str, exp.Expr] | None = None) -> str:
+        """A query as a statement, with the steps that it reads, some of them `replaced`."""
+        bodies = {**self.steps, **(replaced or {})}
+        needed, seen, pending = set(), set(), [self[query]]
         while pending:
-            for node in pending.pop().find_all(exp.Table):
-                if (step := self.step_of(node)) and step not in needed:
-                    needed.add(step)
-                    pending.append(steps[step])
-        return needed
-
-    def column_names(self, step: str) -> list[str]:
-        return [each.name for each in self._columns[step]]
+            if (each := pending.pop()) not in seen:
+                seen.add(each)
+                needed.add(each.step)
+                pending += [self[bodies[each.step]]] if each.step else each.inputs
+        steps = ", ".join(
+            f"{name}{_listed(self.column_names[name])} AS ({self[body].sql})"
+            for name, body in bodies.items()
+            if name in needed
+        )
+        word = "WITH RECURSIVE" if self.recursive & needed else "WITH"
+        return f"{word} {steps} {self[query].sql}" if steps else self[query].sql
 
     def _lift(self, query: exp.Expr, visible: Mapping[str, str]) -> None:
         if clause := query.args.get("with_"):
             query.set("with_", None)
+            is_recursive = clause.args.get("recursive")
             for cte in clause.expressions:
-                name, body = f"_step{len(self._columns)}", cte.this.pop()
-                self._columns[name] = cte.args["alias"].args.get("columns") or []
+                name, body = f"_step{len(self.column_names)}", cte.this.pop()
+                self.column_names[name] = cte.alias_column_names
                 after = {**visible, folded(cte.alias): name}
-                self._lift(body, after if clause.args.get("recursive") else visible)
+                self._lift(body, after if is_recursive else visible)
                 self.steps[name], visible = body, after
-                if any(self.step_of(each) == name for each in body.find_all(exp.Table)):
-                    self._recursive.add(name)
-        for node in list(own_nodes(query)):
-            if isinstance(node, exp.Query) and node is not query:
+                if is_recursive and any(t.name == name for t in body.find_all(exp.Table)):
+                    self.recursive.add(name)
+        for node in inputs(query):
+            if isinstance(node, exp.Query):
                 self._lift(node, visible)
-            elif isinstance(node, exp.Table) and not node.db and folded(node.name) in visible:
+            elif not node.text("db") and folded(node.name) in visible:
                 node.meta["step"] = visible[folded(node.name)]
                 if not node.alias:
                     node.set("alias", exp.TableAlias(this=node.this))
                 node.set("this", layout.name(node.meta["step"]))
 
 
-_MODIFIERS = ("order", "limit", "offset")
-
-
-def _without_alias(query: exp.Expr) -> exp.Expr:
-    query.set("alias", None)
-    return query
-
-
-def inputs(query: exp.Expr) -> Iterator[exp.Expr]:
+def inputs(query: exp.Expr) -> list[exp.Expr]:
     """The tables and queries that stand directly in a query."""
-    for node in own_nodes(query):
-        if node is not query and isinstance(node, exp.Table | exp.Query):
-            yield node
+    return [n for n in own_nodes(query) if isinstance(n, exp.Table | exp.Query) and n is not query]
 
 
-def is_grouped(query: exp.Expr) -> bool:
-    return isinstance(query, exp.Select) and bool(
-        query.args.get("group") or aggregates(query.expressions)
-    )
+def _listed(names: list[str]) -> str:
+    return f"({', '.join(map(layout.quote, names))})" if names else ""

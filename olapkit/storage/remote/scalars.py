@@ -17,8 +17,15 @@ _BY_CHANCE = frozenset(["rand", "random", "uuid", "uuidv4", "uuidv7", "gen_rando
 _VARYING = (exp.Column, exp.Star, exp.Query, exp.Window, exp.Explode, exp.Unnest, exp.Placeholder)
 _SYNTAX = (exp.Var, exp.DataType, exp.Star, exp.Identifier)
 _CLAUSES = (exp.Distinct, exp.Order, exp.Ordered, exp.AnyValue)
-_COMPARISONS = {exp.EQ: "=", exp.NEQ: "<>", exp.LT: "<", exp.LTE: "<=", exp.GT: "<", exp.GTE: "<="}
-_ARITHMETIC = {
+_COMPARISONS: dict[type, str] = {
+    exp.EQ: "=",
+    exp.NEQ: "<>",
+    exp.LT: "<",
+    exp.LTE: "<=",
+    exp.GT: "<",
+    exp.GTE: "<=",
+}
+_ARITHMETIC: dict[type, str] = {
     exp.Add: "+",
     exp.Sub: "-",
     exp.Mul: "*",
@@ -328,5 +335,5 @@ def _filled(shape: str, operand: Callable[[int], str]) -> str:
 def _may_be_zero(divisor: exp.Expr) -> bool:
     divisor = divisor.unnest()
     if isinstance(divisor, exp.Nullif):
-        return divisor.expression != exp.Literal.number(0)
+        return bool(divisor.expression != exp.Literal.number(0))
     return not (isinstance(divisor, exp.Literal) and divisor.is_number and Decimal(divisor.name))

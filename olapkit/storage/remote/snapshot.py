@@ -65,13 +65,11 @@ class RemoteSnapshot(Snapshot):
                 return
             table = exp.table_(key[1], db=key[0], quoted=True)
             rows = self.table(exp.select("*").from_(table))
-            typed = (
-                f"{quote(c.name)}::{c.type} AS {quote(c.name)}" for c in self.placed[key].columns
-            )
+            columns = ", ".join(f"{quote(c.name)} {c.type}" for c in self.placed[key].columns)
             with self.cursor() as connection:
                 connection.register("_fetched", rows).execute(
-                    f"""BEGIN; DROP VIEW {_name(key)};
-                        CREATE TABLE {_name(key)} AS SELECT {", ".join(typed)} FROM _fetched; COMMIT"""
+                    f"""BEGIN; DROP VIEW {_name(key)}; CREATE TABLE {_name(key)} ({columns});
+                        INSERT INTO {_name(key)} FROM _fetched; COMMIT"""
                 )
             self.held.add(key)
 
@@ -80,11 +78,19 @@ class RemoteSnapshot(Snapshot):
 
         `connection` is the one on which the tree's Arrow tables are registered.
         """
-        return Federation(self, connection or self.cursor(), tree).read()
+        return Federation(self, connection or self.cursor(), tree.copy()).read()
 
-    def table(self, select: str | exp.Expr, connection: Connection | None = None) -> pa.Table:
-        """Like `read`, but all at once."""
-        tree = DUCKDB.parse(select)[0] if isinstance(select, str) else select
+    def table(
+        self, select: str | exp.Expr, connection: Connection | None = None, *, copy: bool = True
+    ) -> pa.Table:
+        """Like `read`, but all at once. Without `copy`, a tree is used up."""
+        tree = (
+            DUCKDB.parse(select)[0]
+            if isinstance(select, str)
+            else select.copy()
+            if copy
+            else select
+        )
         assert tree is not None
         return Federation(self, connection or self.connection, tree).read(at_once=True).read_all()
 
@@ -95,7 +101,7 @@ class RemoteSnapshot(Snapshot):
         connection: Connection | None = None,
     ) -> str:
         """A whole SELECT in the engine's SQL, with its columns called `names`, or else refused."""
-        return Federation(self, connection or self.connection, tree).translate(names)
+        return Federation(self, connection or self.connection, tree.copy()).translate(names)
 
     def interrupt(self, thread: int) -> None:
         self.engine.interrupt(thread)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from sqlglot import exp
@@ -19,8 +19,11 @@ from olapkit.storage.remote.blocks import (
     resolved_column,
 )
 from olapkit.storage.remote.clauses import Clauses, Relation
-from olapkit.storage.remote.oracle import NULL, Untranslatable, Value
+from olapkit.storage.remote.dialect import Dialect
+from olapkit.storage.remote.fetching import Columns
+from olapkit.storage.remote.oracle import NULL, Oracle, Untranslatable, Value
 from olapkit.storage.remote.placement import Placed
+from olapkit.storage.remote.reading import Outline
 
 if TYPE_CHECKING:
     from olapkit.storage.remote.federation import Federation
@@ -33,8 +36,8 @@ class Translator:
 
     def __init__(self, federation: Federation, *, frugal: bool = False) -> None:
         self.federation, self.reading, self.frugal = federation, federation.reading, frugal
-        self.engine, self.oracle = federation.engine, federation.oracle
-        self.dialect = self.engine.dialect
+        self.oracle: Oracle = federation.oracle
+        self.dialect: Dialect = federation.engine.dialect
         self.looked_up: dict[str, Value | None] = {}
         self._steps: dict[str, tuple[str, Relation]] = {}
         self._numbers = itertools.count()
@@ -54,15 +57,15 @@ class Translator:
         select = f"SELECT {', '.join(columns)} FROM ({relation.sql}) r{relation.order_by('r.')}"
         return self._with_steps(select)
 
-    def distinct(self, select: str, types: Mapping[str, str], most: int) -> str | None:
-        """Run a SELECT that serves a lookup, and give a local one of its rows unless they are many."""
-        rows = self.federation.fetch(self._with_steps(select), list(types.items()), most)
+    def distinct(self, select: str, columns: Columns, most: int) -> str | None:
+        """Run a SELECT for a lookup, and give a local one of its rows unless they exceed `most`."""
+        rows = self.federation.fetcher.fetch(self._with_steps(select), columns, most)
         return to_sql(rows) if rows else None
 
     def query(self, query: exp.Expr, outer: Scope | None = None) -> Relation:
         if isinstance(query, exp.Select):
             block = self.block(query, outer)
-            may_look_up = self.reading.reads_rows(query) or not self.frugal
+            may_look_up = not self.frugal or self.reading[query].reads_rows
             return Clauses(self, block.scope, may_look_up=may_look_up).relation(block)
         if isinstance(query, exp.SetOperation):
             relation = self._combined(query, outer)
@@ -117,24 +120,26 @@ class Translator:
         name, reading = folded(node.alias_or_name), self.reading
         if extras := [key for key in ("pivots", "sample", "joins") if node.args.get(key)]:
             raise Untranslatable(f"a table with '{extras[0]}'")
-        if key := reading.key_of(node):
+        outline = reading[node]
+        if key := outline.key:
             source = self._placed(reading.placed[key], name)
-        elif step := reading.step_of(node):
+        elif step := outline.step:
             if step not in self._steps:
-                relation = self._nested(reading.steps[step], None)
-                given = reading.column_names(step)
+                relation = self._nested(outline.body, None)
+                given = reading.column_names[step]
                 relation = relation._replace(names=[*given, *relation.names[len(given) :]])
                 self._steps[step] = f"w{next(self._numbers)}", relation
             source = self._over(self._steps[step][1], self._steps[step][0], name)
         else:
             is_query = isinstance(node, exp.Subquery) and isinstance(node.this, exp.Query)
-            if not is_query and reading.names_placed(node):
+            if not is_query and outline.tables:
                 raise Untranslatable(f"a {node.key.upper()} in FROM")
-            relation = self._nested(node if is_query else exp.select("*").from_(node.copy()), outer)
+            query = outline if is_query else reading[exp.select("*").from_(node.copy())]
+            relation = self._nested(query, outer)
             source = self._over(relation, f"({relation.sql})", name)
         renamed = node.alias_column_names
         source.names = [*renamed, *source.names[len(renamed) :]]
-        source.is_live = reading.is_live(node)
+        source.may_change = outline.is_live and not self.federation.engine.repeats_reads
         return source
 
     def _placed(self, placed: Placed, name: str) -> Source:
@@ -156,27 +161,28 @@ class Translator:
         order = [sort._replace(tree=resolved_column(alias, at)) for at, sort in relation.order]
         return Source(name, alias, f"{table} {alias}", relation.names, values, order)
 
-    def _nested(self, query: exp.Expr, outer: Scope | None) -> Relation:
+    def _nested(self, query: Outline, outer: Scope | None) -> Relation:
         """A query inside another. What is small and not the engine's to do goes as its rows."""
-        reading = self.reading
-        is_small = not reading.reads_rows(query)
-        if reading.names_placed(query) and not (is_small and self.federation.picks_rows(query)):
+        # A choice among cells is made once, so that all who read it agree.
+        picks_cells = query.node.args.get("qualify") and query.is_remote and not query.reads_rows
+        if query.tables and not picks_cells:
             try:
-                return self.query(query, outer)
+                return self.query(query.node, outer)
             except Untranslatable:
-                if not is_small and not reading.reduces(query):
+                if query.reads_rows and not query.reduces:
                     raise
-        if self.frugal and reading.is_remote(query):
+        if self.frugal and query.is_remote:
             raise Untranslatable("a second stage")
         return self._values(query)
 
-    def _values(self, query: exp.Expr) -> Relation:
-        most = self.dialect.longest // 20 if not self.frugal else 1000
-        names, types, rows = self.federation.local_rows(query, most)
+    def _values(self, query: Outline) -> Relation:
+        most = 1000 if self.frugal else self.dialect.longest // 20
+        found, rows = self.federation.local_rows(query, most)
+        names, types = zip(*found, strict=True)
         kinds = ["INTEGER" if each == NULL else each for each in types]
         listed = ", ".join(
             f"({', '.join(map(self.dialect.literal, row, kinds))})"
-            for row in rows or [[None] * len(kinds)]
+            for row in rows or [(None,) * len(kinds)]
         )
         if len(rows) > most or len(listed) > self.dialect.longest:
             raise Untranslatable("a join with so many local rows")

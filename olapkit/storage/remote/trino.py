@@ -79,7 +79,8 @@ class TrinoDialect(Dialect):
         "LN(<double>)": "ln({0})",
         "LOG(<double>)": "log10({0})",
         "EXP(<double>)": "exp({0})",
-        "POWER(<double>, <double>)": "CASE WHEN {0} = 1 AND is_nan({1} - {1}) THEN 1 ELSE power({0}, {1}) END",
+        "POWER(<double>, <double>)": """CASE WHEN {0} = 1 AND NOT is_finite({1}) THEN 1
+            WHEN {0} = -1 AND is_infinite({1}) THEN 1 ELSE power({0}, {1}) END""",
         "ISNAN(<double>)": "is_nan({0})",
         "ISINF(<double>)": "is_infinite({0})",
         "ISFINITE(<double>)": "is_finite({0})",
