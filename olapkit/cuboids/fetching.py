@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import pyarrow as pa
 
 from olapkit.cuboids.store import Store, table_prefix
@@ -16,6 +18,18 @@ def table_from(snapshot: Snapshot, select: str) -> pa.Table:
     if remote := remote_of(snapshot):
         return remote.table(select)
     return snapshot.connection.sql(select).to_arrow_table()
+
+
+def cells_from(
+    snapshot: Snapshot, store: Store, numbers: Sequence[int], columns: Sequence[str]
+) -> pa.Table:
+    """These columns of the cells of some cuboids."""
+    if remote := remote_of(snapshot):
+        from olapkit.cuboids.remote.packing import fetch_cells
+
+        return fetch_cells(remote, store, numbers, columns)
+    select = f"SELECT {', '.join(columns)} FROM {store.table_sql('cells')}"
+    return table_from(snapshot, f"{select} WHERE cuboid IN {tuple(numbers)}")
 
 
 def hold_members(snapshot: Snapshot, store: Store) -> None:

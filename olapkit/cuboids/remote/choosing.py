@@ -42,7 +42,7 @@ class _Chooser(choosing.Chooser):
 
     job: RemoteJob
     has_bitmaps = False
-    most_cuboids, most_cells = 100, 4_000_000
+    most_cuboids, most_cells = 64, 4_000_000
 
     def room(self) -> int:
         return sys.maxsize
@@ -77,5 +77,8 @@ class _Chooser(choosing.Chooser):
         if self.job.rows <= statistics.SAMPLE:
             return table
         chosen = exp.Rand() < literal(statistics.SAMPLE / self.job.rows)
-        rows = star.restrict(star.select([exp.Star()], table), [chosen])
+        # With `*`, a table in place would have its rows numbered.
+        columns = self.job.snapshot.placed["main", self.cube.name].columns
+        listed = (layout.column(each.name) for each in columns if each.name != layout.ROW)
+        rows = star.restrict(star.select(listed, table), [chosen])
         return star.subquery(rows, self.cube.name)

@@ -68,8 +68,7 @@ class Coding:
         job, store = self.job, self.design.store
         if not store.axes:
             return self.design
-        numbered = union(map(self._numbered, self._groups), "numbered")
-        self._table = job.scratch("references", star.select([exp.Star()], numbered))
+        self._table = job.scratch("references", union(map(self._numbered, self._groups), "").this)
         names = ("axis", "code", *store.fields.values())
         members = star.group(star.select(map(column, names), internal(self._table)), len(names))
         job.keep("members", members, "axis")

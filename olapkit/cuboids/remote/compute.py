@@ -83,7 +83,7 @@ def compute(job: RemoteJob, design: Design, coded: str) -> list[exp.Select]:
                 cells = _from_parents(design, family, batch, generations[-1])
             else:
                 roots = (_from_facts(design, family, number, coded) for number in batch)
-                cells = star.select([exp.Star()], union(roots, "roots"))
+                cells = union(roots, "roots").this
             tables.append(job.scratch("cells", cells))
             done += len(batch)
         if not tables:

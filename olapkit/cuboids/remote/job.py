@@ -16,6 +16,7 @@ from olapkit.cuboids.usage import Use
 from olapkit.errors import OlapError
 from olapkit.layout import tables as layout
 from olapkit.planning import star
+from olapkit.planning.bound import Expression
 from olapkit.planning.names import Cube
 from olapkit.schema.expressions import to_sql
 from olapkit.storage.remote.draft import RemoteDraft
@@ -43,6 +44,16 @@ class RemoteJob:
 
     def read(self, query: exp.Query) -> pa.Table:
         return self.snapshot.read(query).read_all()
+
+    def can_compute(self, value: Expression) -> bool:
+        """Whether the engine can give a value for each fact, exactly as DuckDB would."""
+        try:
+            self.snapshot.translate(star.facts(self.cube, value.tables).select(value.tree()))
+        except OlapError as error:
+            if error.code != "not-on-engine":
+                raise
+            return False
+        return True
 
     def scratch(self, hint: str, query: exp.Query) -> str:
         """Make a table in the engine that goes with the transaction, and return its name."""

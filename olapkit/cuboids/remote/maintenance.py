@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import logging
 from dataclasses import replace
 
 from olapkit.cuboids import iceberg
+from olapkit.cuboids.design import axis_columns, storable_parts
 from olapkit.cuboids.job import Delta
 from olapkit.cuboids.maintenance import check_settings
 from olapkit.cuboids.remote import cells, choosing
@@ -12,9 +14,12 @@ from olapkit.cuboids.remote import iceberg as remote_iceberg
 from olapkit.cuboids.remote.job import RemoteJob, drop
 from olapkit.cuboids.store import Store, versions_of
 from olapkit.errors import OlapError
+from olapkit.planning.bound import Expression
 from olapkit.schema.model import Materialization
 
 __all__ = ["RemoteJob", "drop", "materialize", "refresh"]
+
+log = logging.getLogger("olapkit")
 
 
 def materialize(job: RemoteJob, settings: Materialization) -> Store:
@@ -35,7 +40,37 @@ def materialize(job: RemoteJob, settings: Materialization) -> Store:
         raise OlapError("no-version", cause, "load a copy of it, by giving its source a url.")
     build = remote_iceberg.build if settings.strategy == "iceberg" else choosing.build
     with job.storage.computing():
-        return replace(build(job, settings), versions=versions)
+        try:
+            store = build(job, settings)
+        except OlapError as error:
+            if error.code != "not-on-engine" or (fewer := _computable(job, settings)) == settings:
+                raise
+            log.warning("The cuboids of %s do without some of it. %s", job.cube.name, error.cause)
+            drop(job.draft, job.cube.name)
+            store = build(job, fewer)
+    return replace(store, versions=versions)
+
+
+def _computable(job: RemoteJob, settings: Materialization) -> Materialization:
+    """Where the settings mean all levels or all measures, only those that the engine can compute."""
+    cube = job.cube
+
+    def able(wanted: dict[str, list[Expression]]) -> tuple[str, ...]:
+        found = tuple(name for name, own in wanted.items() if all(map(job.can_compute, own)))
+        return found if len(found) < len(wanted) else ()
+
+    levels = {
+        level.name: list(axis_columns(cube, level))
+        for level in cube.levels()
+        if level.table not in cube.many
+    }
+    measures = {
+        name: [each for part in storable_parts(cube, [name]) for each in part.expressions]
+        for name in (*cube.fact.measures, "count(*)")
+    }
+    return replace(
+        settings, by=settings.by or able(levels), measures=settings.measures or able(measures)
+    )
 
 
 def refresh(job: RemoteJob, store: Store, delta: Delta) -> Store:

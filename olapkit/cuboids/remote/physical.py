@@ -11,6 +11,9 @@ from olapkit.storage.remote.engine import Engine
 class Files:
     """Iceberg tables under Trino: compressed columns, in files that know their extremes."""
 
+    lines = "array_join(array_agg({}), chr(10))"
+    """An aggregate that puts texts below one another."""
+
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
 
@@ -35,6 +38,8 @@ class Files:
 
 class Pages(Files):
     """PostgreSQL's tables: whole rows, each with a header."""
+
+    lines = "string_agg({}, chr(10))"
 
     def cell_bytes(self, compressed: float, axes: int, parts: int) -> float:
         return 36 + 4 * axes + 8 * parts
