@@ -81,7 +81,8 @@ def measure(rows: list[list[str]], path: Path, rivals: bool) -> None:
                 line += f"; scikit-learn {timed(RIVALS[title], texts, labels)[0]:.2f} s"
             if name == "classify_text":
                 model = result.model
-                line += f"; accuracy {result.metrics['accuracy']:.2%}"
+                if path.stem == "real":  # the halves of the larger input repeat across folds
+                    line += f"; accuracy {result.metrics['accuracy']:.2%}"
             print(line, flush=True)
         seconds, _ = timed(mining.predict_text, q, model=model)
         print(f"{len(rows):,} messages, predict_text: {seconds:.2f} s")
