@@ -22,7 +22,7 @@ _DAMPING, _STEPS = 0.85, 200
 _SHORT_FORMS = r"\b(?:\p{Lu}|Mr|Mrs|Ms|Dr|Prof|St|No|vs|e\.g|i\.e)\."
 _CLOSERS = r"""["'\p{Pe}\p{Pf}]*+"""
 _SENTENCE = regex.compile(
-    rf"(?s)\S.*?(?:[.!?]++(?<!{_SHORT_FORMS}){_CLOSERS}(?=\s)"
+    rf"(?s)\S.*?(?:(?<![.!?])[.!?]++(?<!{_SHORT_FORMS}){_CLOSERS}(?=\s)"
     rf"|(?![.!?\uff0e])\p{{Sentence_Terminal}}++{_CLOSERS}"
     r"|(?<=\p{Thai})(?= +\p{Thai})|(?=\n\s*\n|\n[^\p{Ll}])|\Z)"
 )

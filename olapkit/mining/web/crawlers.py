@@ -22,6 +22,7 @@ REASONS = ("agent", "robots.txt", "only HEAD", "speed")
 _TELLTALES = r"(?i)https?://|\w@[a-z][\w-]*\.[a-z]|(^|[^u]|[^c]u)bot\b|spider|crawl|feed|fetch"
 _PAGES_A_MINUTE = 60
 _FEW_HEADS = 3
+_PATTERNS = 200  # at a time; all at once outgrow the automaton that makes RE2 fast
 
 
 @method
@@ -80,4 +81,7 @@ def reasons_of(requests: Requests) -> Ints:
 
 def _names_program(agents: Coded) -> Flags:
     known = require("crawleruseragents", "mining").CRAWLER_USER_AGENTS_DATA
-    return matches(agents, _TELLTALES) | matches(agents, "|".join(k["pattern"] for k in known))
+    found = matches(agents, _TELLTALES)
+    for at in range(0, len(known), _PATTERNS):
+        found |= matches(agents, "|".join(each["pattern"] for each in known[at : at + _PATTERNS]))
+    return found
