@@ -1,6 +1,6 @@
 """Discovery and preparation: what is found, what is found in noise, and how long it takes.
 
-python -m benchmarks.discovery noise [SHUFFLES]
+python -m benchmarks.discovery noise [SHUFFLES [FIRST_SEED]]
 python -m benchmarks.discovery speed [TIMES]
 """
 
@@ -16,7 +16,6 @@ import yaml
 import olapkit
 from benchmarks.harness import ROOT, timed
 from olapkit import mining
-from olapkit.mining.preparation import Preparation, Reduce
 
 SEARCHES = {
     "explain_change": lambda q: mining.explain_change(q, after="2025-09"),
@@ -50,9 +49,9 @@ def cube_of(sales: pa.Table, folder: Path) -> olapkit.Query:
     return olapkit.build(schema | {"facts": {"sales": schema["facts"]["sales"] | own}}).cube()
 
 
-def noise(folder: Path, shuffles: int = 10) -> None:
+def noise(folder: Path, shuffles: int = 10, first_seed: int = 0) -> None:
     found: dict[tuple[str, str], list[int]] = {}
-    for seed in range(shuffles):
+    for seed in range(first_seed, first_seed + shuffles):
         sales = cube_of(shuffled(sample_sales(), seed, by_ticket=seed % 2 == 1), folder)
         for measure in ("revenue", "margin"):
             for name, search in SEARCHES.items():
@@ -62,8 +61,6 @@ def noise(folder: Path, shuffles: int = 10) -> None:
 
 
 def speed(folder: Path, times: int = 50) -> None:
-    from sklearn.decomposition import PCA
-
     calls = {name: lambda q, s=s: s(q.measures("revenue")) for name, s in SEARCHES.items()}
     calls |= {
         "trajectories": lambda q: mining.trajectories(q.measures("revenue").by("product.name")),
@@ -80,11 +77,6 @@ def speed(folder: Path, times: int = 50) -> None:
         for name, call in calls.items():
             call(sales.slice("store.region", "South").slice("date.year", 2025))  # imports
             print(f"  {name}: {timed(call, sales)[0]:.2f} s")
-    values = np.random.default_rng(0).normal(size=(300_000, 200))
-    table = pa.table({f"x{at}": values[:, at] for at in range(values.shape[1])})
-    rival = timed(PCA(10).fit_transform, values)[0]
-    ours = timed(lambda: Preparation.fit(table, [Reduce(k=10, standardize=False)]).apply(table))[0]
-    print(f"PCA of 300,000 x 200: {ours:.2f} s, scikit-learn {rival:.2f} s")
 
 
 if __name__ == "__main__":

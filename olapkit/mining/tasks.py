@@ -19,6 +19,7 @@ from olapkit.mining.presentation import Presentation
 from olapkit.mining.results import Mined
 from olapkit.output import FORMATS
 from olapkit.schema.document import Node, read_yaml
+from olapkit.storage.database import is_server
 
 _SETTINGS = ("knowledge", "hierarchies", "thresholds")
 _CONFINED = ("folder", "like", "layer_file")
@@ -40,12 +41,13 @@ def run_task(path: str | Path, warehouse: Warehouse | None = None, *, show: bool
     data = root["data"].allow(*_DATA)
     named = None if warehouse else data.required("warehouse", "retail.duckdb").text()
     call, presentation = _call(root, folder), _presentation(root["presentation"], folder)
-    if named and presentation.save and schema_for(folder / named):
+    place = named if named and is_server(named) else folder / (named or "")
+    if named and presentation.save and isinstance(place, Path) and schema_for(place):
         cause = f"'{named}' is built in memory, so a saved table would be lost."
         root["presentation"]["save"].reject("not-a-warehouse", cause, "name a warehouse's file.")
     root.mistakes.raise_any()
     with root.mistakes.collect(data.place):
-        q = _query(warehouse or olapkit.open(folder / (named or "")), data)
+        q = _query(warehouse or olapkit.open(place), data)
     root.mistakes.raise_any()
     try:
         result: Mined = getattr(mining, call.method)(q, **call.arguments)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from datetime import date
 from functools import cache
 from typing import Any, NamedTuple
@@ -18,12 +19,14 @@ from olapkit.mining.discovery.contrasts import Contrast
 from olapkit.mining.discovery.findings import Findings
 from olapkit.mining.discovery.measures import dissect
 from olapkit.mining.discovery.periods import Periods, read_periods, time_axis
-from olapkit.mining.discovery.survey import Cuboid, Survey
+from olapkit.mining.discovery.survey import Cuboid, Slab, Survey
 from olapkit.mining.methods import bad_value, method, within
 from olapkit.mining.reading import no_data
 from olapkit.mining.thresholds import Share, share
 from olapkit.output import charts
 from olapkit.output.numbers import NumberFormat
+
+_MOST_PAIRS = 24
 
 
 class Explanation(Findings):
@@ -46,6 +49,12 @@ class Explanation(Findings):
             "measure": ["absolute", *["relative"] * (len(steps) - 2), "absolute"],
         }
         return charts.figure([trace], title, yaxis={"type": "category", "autorange": "reversed"})
+
+
+class _History(NamedTuple):
+    query: Query
+    periods: Periods
+    pairs: list[list[int]]
 
 
 class _Pick(NamedTuple):
@@ -103,18 +112,21 @@ def explain_change(
         cause = "A change is that of all the facts under the filter, so no cells can be hidden."
         raise OlapError("bad-query", cause, "leave out 'having', 'top' and 'limit'; set 'k'.")
     measure, time = dissect(q), time_axis(q, over)
-    periods, notes = _two_periods(read_periods(q, time), before, after)
+    every = read_periods(q, time)
+    two, notes = _two_periods(every, before, after)
+    periods = every.take(two)
     survey = Survey(measure, periods, squares=True, notes=notes)
-    both = (f"({cells.condition([time], row)})" for row in periods.members.to_pylist())
-    scope = q.filter_only().where(" OR ".join(both))
+    scope = _during(q, periods)
     named = [Axis.of(q, name) for name in levels] or cells.own_axes(q)
     named = [each for each in named if each.name != time.name and not each.is_above(time)]
     cuboids = survey.cuboids(scope, depth, named)
-    picks = list(_peel(scope, survey, cuboids, k, rate)) if cuboids else []
+    picks = (
+        list(_peel(scope, survey, _history(q, every, *two), cuboids, k, rate)) if cuboids else []
+    )
     return _explanation(q, scope, survey, picks)
 
 
-def _two_periods(periods: Periods, before: Any, after: Any) -> tuple[Periods, list[str]]:
+def _two_periods(periods: Periods, before: Any, after: Any) -> tuple[list[int], list[str]]:
     texts, labels = periods.texts, cells.member_texts(periods.members, [periods.axis.name])
 
     def find(name: str, member: Any) -> int:
@@ -134,21 +146,44 @@ def _two_periods(periods: Periods, before: Any, after: Any) -> tuple[Periods, li
     if early == late:
         raise bad_value("before", before, "name another period than 'after'.")
     partial = [texts[at] for at in (early, late) if at in periods.partial]
-    return periods.take([early, late]), [
-        f"The facts cover only part of {each}." for each in partial
-    ]
+    return [early, late], [f"The facts cover only part of {each}." for each in partial]
+
+
+def _during(q: Query, periods: Periods) -> Query:
+    tests = (f"({cells.condition([periods.axis], row)})" for row in periods.members.to_pylist())
+    return q.filter_only().where(" OR ".join(tests))
+
+
+def _history(q: Query, periods: Periods, early: int, late: int) -> _History | None:
+    """The nearest other pairs of periods that lie as far apart, if there are enough."""
+    usable = set(np.flatnonzero(periods.counts).tolist()) - {late, *periods.partial}
+    ends = [at for at in usable if at + early - late in usable]
+    if len(ends) < contrasts.FEWEST_PAIRS:
+        return None
+    ends = sorted(ends, key=lambda at: (abs(at - late), at))[:_MOST_PAIRS]
+    pairs = np.add.outer(ends, [early - late, 0])
+    used = np.unique(pairs)
+    return _History(q, periods.take(used.tolist()), np.searchsorted(used, pairs).tolist())
 
 
 def _peel(
-    scope: Query, survey: Survey, cuboids: Sequence[Cuboid], k: int, rate: float
+    scope: Query,
+    survey: Survey,
+    history: _History | None,
+    cuboids: Sequence[Cuboid],
+    k: int,
+    rate: float,
 ) -> Iterator[_Pick]:
     """Greedy, in the manner of Sarawagi's DIFF (1999), with a test in place of a fixed size."""
     order = {tuple(axis.name for axis in each): at for at, each in enumerate(cuboids)}
 
+    def read(by: Survey, facts: Query) -> list[Slab]:
+        slabs = by.slabs(facts, [(), *cuboids])
+        return sorted(slabs, key=lambda slab: order.get(tuple(a.name for a in slab.axes), -1))
+
     @cache
     def look(conditions: tuple[str, ...]) -> tuple[list[Contrast], bool]:
-        slabs = survey.slabs(scope.where(*conditions), [(), *cuboids])
-        total, *others = sorted(slabs, key=lambda s: order.get(tuple(a.name for a in s.axes), -1))
+        total, *others = read(survey, scope.where(*conditions))
         found = [contrasts.contrast(slab, total, survey.measure) for slab in others]
         return found, bool(total.counts.any()) and contrasts.is_regular(found, total)
 
@@ -163,6 +198,14 @@ def _peel(
         # The suspect makes all other cells look off, so noise is measured without it.
         background = look((*aside, _pick(found, ranking[0]).others))[0]
         p = np.concatenate(contrasts.p_values(found, background, survey.measure, regular))
+        if regular and history:
+            facts = _during(history.query, history.periods).where(*aside)
+            total, *past = read(replace(survey, periods=history.periods), facts)
+            usual = [
+                contrasts.by_history(now, own, total, history.pairs, survey.measure)
+                for now, own in zip(found, past, strict=True)
+            ]
+            p = np.maximum(p, np.concatenate(usual))
         adjusted = np.ones(len(p))
         adjusted[~np.isnan(p)] = significance.adjust(p[~np.isnan(p)])
         if not len(passing := ranking[(adjusted[ranking] <= rate) & (gains[ranking] > 0)]):

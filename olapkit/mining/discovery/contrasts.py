@@ -7,12 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from olapkit.mining.discovery.cells import Codes, Flags, Floats, combine
+from olapkit.mining.discovery.cells import Codes, Flags, Floats, columns_of, combine, positions
 from olapkit.mining.discovery.measures import Measure
 from olapkit.mining.discovery.significance import Noise, quotient, two_sided
 from olapkit.mining.discovery.survey import Slab
 
 ENOUGH_FACTS = 10
+FEWEST_PAIRS = 6
 
 
 class Contrast(NamedTuple):
@@ -34,13 +35,35 @@ class Contrast(NamedTuple):
 
 
 def contrast(slab: Slab, total: Slab, measure: Measure) -> Contrast:
+    gains, scores = _departures(slab, total, measure)
+    own = np.nan_to_num(np.abs(np.diff(slab.values)[:, 0]))
+    return Contrast(slab, gains, scores, own, _by_count(slab) if _is_additive(measure) else None)
+
+
+def _departures(slab: Slab, total: Slab, measure: Measure) -> tuple[Floats, Floats]:
     compare = _ratios if measure.y else _amounts if measure.is_amount else _values
     gaps, variances, weights = compare(slab, total)
     inside = (weights > 0) & (weights < 1 - 1e-9)
     scores = quotient(gaps, np.sqrt(np.where(inside, variances.clip(min=0), np.nan)), 0)
-    gains = np.nan_to_num(quotient(gaps**2, np.where(inside, weights * (1 - weights), 0)))
-    own = np.nan_to_num(np.abs(np.diff(slab.values)[:, 0]))
-    return Contrast(slab, gains, scores, own, _by_count(slab) if _is_additive(measure) else None)
+    return np.nan_to_num(quotient(gaps**2, np.where(inside, weights * (1 - weights), 0))), scores
+
+
+def by_history(
+    now: Contrast, past: Slab, total: Slab, pairs: Sequence[Sequence[int]], measure: Measure
+) -> Floats:
+    """P-values by how each cell's own score scattered in other pairs of periods. 0 if unknown.
+
+    Among steady series, one that always wavers would else be the culprit every time.
+    """
+    scores = [_departures(past.during(each), total.during(each), measure)[1] for each in pairs]
+    squares = np.column_stack(scores) ** 2
+    sums, sizes = np.nansum(squares, axis=1), (~np.isnan(squares)).sum(axis=1)
+    variances = quotient(sums + quotient(sums.sum(), sizes.sum(), 0), sizes + 1)
+    lines = positions(now.slab.members, past.members, columns_of(past.axes))
+    variances, sizes = (np.append(each, 0)[lines] for each in (variances, sizes))
+    # Neighbouring changes share a period, so each is worth two thirds of an observation.
+    freedom = np.where(sizes >= FEWEST_PAIRS, sizes * 2 / 3, 0)
+    return np.nan_to_num(two_sided(now.scores / np.sqrt(variances.clip(min=1e-24)), freedom))
 
 
 def _is_additive(measure: Measure) -> bool:

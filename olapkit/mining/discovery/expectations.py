@@ -21,6 +21,10 @@ from olapkit.mining.discovery.survey import Slab
 
 ENOUGH_FACTS = 5
 SUSPECT = 3.5
+_FREEDOM_ABOVE, _FREEDOM_BELOW = 30, 80
+"""Facts come in lumps, such as tickets, whose sizes differ from cell to cell. However well their
+variance is known, that gives scores long tails, and the longer one above. These degrees of freedom
+cover the tails that shuffled sales have."""
 _REFITS = 4
 _SWEEPS = 6
 _NEIGHBOURS = np.array([-3, -2, -1, 1, 2, 3])
@@ -34,7 +38,7 @@ class Fit(NamedTuple):
 
     expected: Floats
     scores: Floats
-    freedom: float
+    freedom: float | Codes
     tries: int = 1
 
 
@@ -176,7 +180,8 @@ class _Product(_Model):
         fitted = sum(len(np.unique(group[large.ravel()])) for group in self.groups)
         variance, freedom = Noise.of(scores[large] ** 2, min(fitted, int(large.sum()) * 3 // 4))
         if self.by_chance:
-            return Fit(expected, scores / max(variance, 1) ** 0.5, freedom + 100)
+            tails = np.where(scores > 0, _FREEDOM_ABOVE, _FREEDOM_BELOW)
+            return Fit(expected, scores / max(variance, 1) ** 0.5, tails)
         return Fit(expected, scores / max(variance, 1e-10) ** 0.5, freedom)
 
     def departures(self, expected: Floats) -> Floats:

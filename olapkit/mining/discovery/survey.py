@@ -49,6 +49,12 @@ class Slab:
         counts = np.where(np.isnan(self.values), np.nan, self.counts)
         return replace(self, values=counts, parts=dict.fromkeys(("x", "xx", "size"), self.counts))
 
+    def during(self, periods: Sequence[int]) -> Slab:
+        parts = {name: each[:, periods] for name, each in self.parts.items()}
+        return replace(
+            self, values=self.values[:, periods], counts=self.counts[:, periods], parts=parts
+        )
+
     def cell(self, line: int) -> Cell:
         return {name: self.members[name][line].as_py() for name in cells.columns_of(self.axes)}
 

@@ -64,7 +64,7 @@ _NO_END = 2**61
 
 
 class _Goal(NamedTuple):
-    """What to find, and the most sets, items and steps. With `probes`, the tallies are estimates."""
+    """What to find, and the most sets, items and steps. With `probes`, tallies are estimates."""
 
     kind: int
     least: int

@@ -64,3 +64,9 @@ def test_the_planted_trend_pairs_and_seasons_are_found(sales):
 def test_nearly_nothing_is_found_once_the_dates_are_shuffled(tmp_path, by_ticket):
     sales = cube_of(shuffled(sample_sales(), 100, by_ticket=by_ticket), tmp_path)
     assert sum(len(search(sales.measures("revenue"))) for search in SEARCHES.values()) <= 1
+
+
+def test_a_few_large_tickets_are_no_exception(tmp_path):
+    """This shuffle puts a cell six standard errors from its expected value."""
+    sales = cube_of(shuffled(sample_sales(), 3, by_ticket=True), tmp_path)
+    assert not len(mining.exceptions(sales.measures("revenue")))

@@ -155,3 +155,12 @@ def test_mistakes_name_their_fix(galaxy, figures):
         mining.trends(figures(noise(3, 3)))
     with pytest.raises(OlapError, match="only one series"):
         mining.comovements(galaxy.cube("sales"))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_series_that_always_wavers_is_no_culprit_among_steady_ones(figures, seed):
+    values = np.full((20, 24), 1000.0)
+    values[:4] += 20 * noise(4, 24, seed=seed)
+    assert not len(mining.explain_change(figures(values)))
+    values[9, -1] -= 100
+    assert [[*cell.values()] for cell in mining.explain_change(figures(values)).cells] == [["s9"]]
