@@ -16,9 +16,12 @@ from olapkit.api.saving import Saved
 from olapkit.api.select import Selected
 from olapkit.api.state import Attempt, State
 from olapkit.errors import OlapError
-from olapkit.layout.tables import ROW
+from olapkit.layout.tables import ROW, VALID_FROM, VALID_TO, column
 from olapkit.output import Heading, Shape
 from olapkit.output.shape import COLUMN, GROUPING, OTHER
+from olapkit.planning import star
+from olapkit.planning.aggregates import template
+from olapkit.planning.bound import call, when
 from olapkit.planning.request import Named
 from olapkit.sql import tables
 from olapkit.sql.lineage import Origin
@@ -32,6 +35,10 @@ if TYPE_CHECKING:
 _LISTING = re.compile(
     r'\s*(?:show\s+tables|describe\s+(?:(\w+)|"((?:[^"]|"")+)"))[\s;]*', re.IGNORECASE
 )
+_OPEN_ENDS = {
+    VALID_FROM: (f"{VALID_FROM} > DATE '0001-01-01'", "DATE '-infinity'"),
+    VALID_TO: (f"{VALID_TO} <= DATE '9999-12-31'", "DATE 'infinity'"),
+}
 
 
 def run(warehouse: Warehouse, statement: str, parameters: Any = None) -> Statement:
@@ -128,8 +135,8 @@ class Select(Statement):
                 if each.keys
             }
         patterns: dict[str, set[str | None]] = {}
-        for name, (each, column) in origins:
-            pattern = shapes[each].formats.get(column or "") if each in shapes else None
+        for name, (each, source) in origins:
+            pattern = shapes[each].formats.get(source or "") if each in shapes else None
             patterns.setdefault(name, set()).add(pattern)
         # Columns that share a name must agree on their format.
         formats = {name: one for name, (one, *others) in patterns.items() if one and not others}
@@ -182,7 +189,23 @@ class _Plain(SqlResult):
         self._table = table
 
     def as_table(self, attempt: Attempt) -> exp.Query:
-        return tables.plain_sql(attempt.state.model, self._table)
+        rows = tables.plain_sql(attempt.state.model, self._table)
+        return _with_open_ends(rows) if attempt.state.remote else rows
+
+
+def _with_open_ends(members: exp.Select) -> exp.Select:
+    """A server keeps the endless dates of versions as the first day, and one after the last."""
+    if not _OPEN_ENDS.keys() <= set(members.named_selects):
+        return members
+    outputs: list[exp.Expr] = []
+    for each in members.selects:
+        value: exp.Expr = column(each.alias)
+        if each.alias in _OPEN_ENDS:
+            is_day, endless = _OPEN_ENDS[each.alias]
+            each.set("this", when(template(is_day).copy(), each.this))
+            value = call("COALESCE", value, template(endless).copy())
+        outputs.append(star.named(value, each.alias))
+    return star.select(outputs, star.subquery(members, "members"))
 
 
 def _pick(rows: Any, select: CubeSelect) -> Any:

@@ -79,9 +79,16 @@ class Dialect(default.DefaultDialect):
         return dbapi
 
     def create_connect_args(self, url: URL) -> tuple[list[Any], dict[str, Any]]:
-        if not url.database or url.host:
+        if engine := url.drivername.partition("+")[2]:
+            theirs = url.set(drivername=engine).difference_update_query(_OPTIONS)
+            address = theirs.render_as_string(hide_password=False)
+            url = url.difference_update_query(theirs.query)
+        elif url.database and not url.host and "://" not in url.database:
+            address = url.database
+        else:
             raise exc.ArgumentError(
-                "Write olapkit:///relative.duckdb or olapkit:////absolute.duckdb."
+                "Write olapkit:///relative.duckdb, olapkit:////absolute.duckdb, "
+                "olapkit+postgresql://... or olapkit+trino://..."
             )
         options: dict[str, Any] = {key: values[-1] for key, values in url.normalized_query.items()}
         for key in options.keys() - _OPTIONS:
@@ -90,7 +97,7 @@ class Dialect(default.DefaultDialect):
             )
         if "log_usage" in options:
             options["log_usage"] = options["log_usage"].lower() not in ("off", "0", "false")
-        return [url.database], options
+        return [address], options
 
     def connect(self, *arguments: Any, **options: Any) -> Any:
         """All of an engine's connections share one warehouse, and so its memory."""

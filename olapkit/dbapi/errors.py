@@ -29,7 +29,7 @@ class DataError(DatabaseError):
 
 
 class OperationalError(DatabaseError):
-    """The file, the disk or the memory is the cause."""
+    """The file, the disk, the memory or the server is the cause."""
 
 
 class ProgrammingError(DatabaseError):
@@ -37,7 +37,7 @@ class ProgrammingError(DatabaseError):
 
 
 class NotSupportedError(DatabaseError):
-    """The call would only make sense for writing."""
+    """The call would only make sense for writing, or the engine cannot answer it exactly."""
 
 
 class IntegrityError(DatabaseError):
@@ -49,8 +49,10 @@ class InternalError(DatabaseError):
 
 
 _OPERATIONAL = ("no-warehouse", "not-a-warehouse", "in-use", "storage", "out-of-memory")
+_OPERATIONAL_ON_SERVERS = ("connection", "login", "permission", "time-limit")
 _KINDS: dict[str, type[Error]] = {"overflow": DataError, "bad-member": DataError}
-_KINDS |= dict.fromkeys(_OPERATIONAL, OperationalError)
+_KINDS["not-on-engine"] = NotSupportedError
+_KINDS |= dict.fromkeys((*_OPERATIONAL, *_OPERATIONAL_ON_SERVERS), OperationalError)
 
 
 @contextmanager

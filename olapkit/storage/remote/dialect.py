@@ -19,6 +19,7 @@ from sqlglot import exp
 from olapkit.storage.remote.oracle import Untranslatable, family_of
 
 _OPERAND = re.compile(r"<([a-z|]+)>")
+_COMMON_ERA = re.compile(r"\d{4}-[-+:. \d]+")
 EXACT = "integer|huge|decimal"
 ORDERED = f"{EXACT}|float|double|text|date|time|timestamp|instant|boolean"
 MOMENT = "date|timestamp|instant"
@@ -161,6 +162,8 @@ class Dialect:
         family = family_of(duckdb_type)
         if "\0" in text or family == "blob":
             raise Untranslatable("a constant that holds bytes")
+        if family in MOMENT.split("|") and not _COMMON_ERA.fullmatch(text):
+            raise Untranslatable(f"the date {text}")
         if family in ("float", "double"):
             return text.replace("inf", "Infinity").replace("-nan", "nan").replace("nan", "NaN")
         return text

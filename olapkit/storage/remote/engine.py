@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import logging
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterator, Sequence
@@ -15,6 +16,8 @@ import sqlalchemy
 from olapkit.errors import OlapError, Place, require
 from olapkit.storage.remote.dialect import Dialect
 
+log = logging.getLogger("olapkit.engine")
+
 Row = Sequence[Any]
 BATCH = 16_384
 
@@ -23,12 +26,21 @@ _FIXES = {
     "connection": "check the URL, and that the server runs; then try again.",
     "permission": "ask for the right to do this, or connect as another user.",
     "out-of-memory": "give the server more memory, or ask for less at once.",
+    "time-limit": "ask for less, or raise the server's limit.",
     "storage": "look at the server's log, and try again.",
 }
 
 
 class _Pinned(threading.local):
     connection: Any = None
+
+
+class _Statement:
+    """One that is running. The lock keeps a late cancel from the connection's next user."""
+
+    def __init__(self, cursor: Any) -> None:
+        self.cursor, self.thread = cursor, threading.get_ident()
+        self.lock, self.is_cancelled = threading.RLock(), False
 
 
 class Engine(ABC):
@@ -46,7 +58,7 @@ class Engine(ABC):
         hidden = (url.normalized_query.get(key, ()) for key in ("password", "access_token"))
         self._secrets = [each for each in (url.password, *itertools.chain(*hidden)) if each]
         self._pinned = _Pinned()
-        self._running: dict[Any, int] = {}
+        self._running: set[_Statement] = set()
 
     def __repr__(self) -> str:
         return f"<Engine {self.place}>"
@@ -90,6 +102,7 @@ class Engine(ABC):
 
     def read(self, sql: str, schema: pa.Schema) -> pa.RecordBatchReader:
         """A result of any size, in batches. Dropping the reader cancels the query."""
+        log.debug("Sent to %s: %s", self.name, sql)
         batches = self._batches(sql, schema)
         first = list(itertools.islice(batches, 1))
         return pa.RecordBatchReader.from_batches(schema, itertools.chain(first, batches))
@@ -114,10 +127,9 @@ class Engine(ABC):
 
     def interrupt(self, thread: int | None = None) -> None:
         """Cancel the statements that `thread` started, or all."""
-        for cursor, owner in self._running.copy().items():
-            if thread in (None, owner):
-                with suppress(*self.driver_errors):
-                    self._cancel(cursor)
+        for each in self._running.copy():
+            if thread in (None, each.thread):
+                self._stop(each)
 
     def close(self) -> None:
         """Let go of idle connections. A later statement connects again."""
@@ -156,16 +168,24 @@ class Engine(ABC):
     @contextmanager
     def _cursor(self) -> Iterator[Any]:
         with self._connection() as connection:
-            cursor = connection.cursor()
-            self._running[cursor] = threading.get_ident()
+            statement = _Statement(connection.cursor())
+            self._running.add(statement)
             try:
-                yield cursor
+                yield statement.cursor
             except (KeyboardInterrupt, SystemExit, GeneratorExit, OlapError):
-                with suppress(*self.driver_errors):
-                    self._cancel(cursor)
+                self._stop(statement)
                 raise
             finally:
-                del self._running[cursor]
+                with statement.lock:
+                    self._running.remove(statement)
+            if statement.is_cancelled:  # a driver may end such a result early, with no error
+                raise KeyboardInterrupt
+
+    def _stop(self, statement: _Statement) -> None:
+        with statement.lock, suppress(*self.driver_errors):
+            if statement in self._running:
+                statement.is_cancelled = True
+                self._cancel(statement.cursor)
 
     def _batches(self, sql: str, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
         with self._cursor() as cursor, closing(self._stream(cursor, sql)) as rows:

@@ -53,7 +53,8 @@ class Federation:
         root, fetcher = self._root, self.fetcher
         with explained(), ExitStack() as cleaning:
             cleaning.callback(fetcher.close)
-            if (limit := root.node.args.get("limit")) and limit.text("expression") == "0":
+            limit = root.node.args.get("limit")
+            if limit and limit.text("expression") == "0" and not root.has_pivot:
                 return fetcher.schema(self._columns(root)).empty_table().to_reader()
             with self.engine.unchanging() if root.is_live else nullcontext():
                 whole = self._statement(root) if root.reads_rows else None
@@ -97,6 +98,8 @@ class Federation:
 
     def _columns(self, query: Outline) -> Columns:
         """What DuckDB makes of a query. This is also where it reports a user's mistakes."""
+        if query.has_pivot:
+            raise Untranslatable("a PIVOT")
         if query not in self._known_columns:
             try:
                 bound = self._connection.sql(self.reading.alone(query.node))
@@ -141,7 +144,7 @@ class Federation:
                 self._local_step(each.step, why)
         if not any(each.is_remote and not each.step for each in query.inputs):
             return query.node
-        if query is self._root:
+        if query is self._root and not query.has_pivot:
             self._columns(query)
         result = query.node.copy()
         for each, copied in zip(query.inputs, inputs(result), strict=True):

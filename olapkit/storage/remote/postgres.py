@@ -21,6 +21,14 @@ _SETTINGS = """
     SET TimeZone = 'UTC'; SET DateStyle = 'ISO, YMD'; SET standard_conforming_strings = on;
     SET extra_float_digits = 3; SET jit = off; SET enable_nestloop = off
 """
+# A server that has gone silent is given up after about a minute.
+_DEFAULTS = {
+    "application_name": "olapkit",
+    "connect_timeout": "10",
+    "keepalives_idle": "30",
+    "keepalives_interval": "10",
+    "keepalives_count": "3",
+}
 _CODES = {
     "57014": "cancelled",
     "22003": "overflow",
@@ -101,8 +109,7 @@ class Postgres(Engine):
     repeats_reads = True
 
     def __init__(self, url: sqlalchemy.URL) -> None:
-        defaults = {"connect_timeout": "10", "application_name": "olapkit"}
-        target = url.set(drivername="postgresql+psycopg", query={**defaults, **url.query})
+        target = url.set(drivername="postgresql+psycopg", query={**_DEFAULTS, **url.query})
         pool = sqlalchemy.create_engine(
             target.difference_update_query(["schema"]),
             isolation_level="AUTOCOMMIT",

@@ -62,6 +62,11 @@ class Outline:
         return any(each.step in self._reading.recursive for each in self.reached)
 
     @cached_property
+    def has_pivot(self) -> bool:
+        """Its columns can depend on the data, so the shadow cannot tell them."""
+        return self._reading.has_pivots and any(each.node.find(exp.Pivot) for each in self.reached)
+
+    @cached_property
     def is_grouped(self) -> bool:
         node = self.node
         return isinstance(node, exp.Select) and bool(
@@ -112,8 +117,11 @@ class Reading:
         self.steps: dict[str, exp.Expr] = {}
         self.column_names: dict[str, list[str]] = {}
         self.recursive: set[str] = set()
-        for values in list(tree.find_all(exp.Values)):
-            if not values.find(exp.Query):  # thousands of constants are quicker to handle as text
+        special = list(tree.find_all(exp.Values, exp.Pivot))
+        self.has_pivots = any(isinstance(each, exp.Pivot) for each in special)
+        for values in special:
+            # Thousands of constants are quicker to handle as text.
+            if isinstance(values, exp.Values) and not values.find(exp.Query):
                 rows = ", ".join(DUCKDB.generate(row, copy=False) for row in values.expressions)
                 values.set("expressions", [exp.Var(this=rows)])
         self.root = tree

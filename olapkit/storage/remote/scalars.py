@@ -163,13 +163,8 @@ class Scalars:
                 return Value(self.cast(self.value(node.this), kind), kind)
             case exp.Case() | exp.If():
                 return self._case(node)
-            case exp.Coalesce() | exp.Least() | exp.Greatest():
-                sqls, kind = self._alike([self.value(e) for e in (node.this, *node.expressions)])
-                if len(sqls) == 1:
-                    return Value(sqls[0], kind)
-                if isinstance(node, exp.Coalesce):
-                    return Value(f"coalesce({', '.join(sqls)})", kind)
-                return Value(self.dialect.extreme(node.key, sqls, kind), kind)
+            case _ if (name := function_name(node)) in ("coalesce", "least", "greatest"):
+                return self._choice(name, hollowed(node)[1])
             case exp.Nullif():
                 first = self.value(node.this)
                 sqls, kind = self._alike([first, self.value(node.expression)])
@@ -229,6 +224,14 @@ class Scalars:
             return f"({' OR '.join(self.dialect.form('=', kind, ours, e) for e in others)})"
         members = ", ".join(self._constants(listed, kind))
         return self.dialect.form("in", kind, self.cast(value, kind), members)
+
+    def _choice(self, name: str, nodes: list[exp.Expr]) -> Value:
+        sqls, kind = self._alike([self.value(each) for each in nodes])
+        if len(sqls) == 1:
+            return Value(sqls[0], kind)
+        if name == "coalesce":
+            return Value(f"coalesce({', '.join(sqls)})", kind)
+        return Value(self.dialect.extreme(name, sqls, kind), kind)
 
     def _case(self, node: exp.Expr) -> Value:
         is_if = isinstance(node, exp.If)
