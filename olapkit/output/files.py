@@ -14,13 +14,14 @@ from olapkit.errors import OlapError, Place
 @contextmanager
 def replacing(target: Path) -> Iterator[BinaryIO]:
     """Open a new file that takes the place of `target` if the block succeeds."""
-    if target.exists() and not target.is_file():  # A pipe or a device cannot be replaced.
-        with _explained(target):
-            stream = target.open("wb")
+    with _explained(target):
+        final = target.resolve()
+        # A pipe or a device cannot be replaced.
+        stream = target.open("wb") if target.exists() and not target.is_file() else None
+    if stream:
         with stream:
             yield stream
         return
-    final = target.resolve()
     draft = final.with_name(f".olapkit-{os.urandom(6).hex()}.tmp")
     try:
         with _explained(target):
@@ -40,10 +41,10 @@ def replacing(target: Path) -> Iterator[BinaryIO]:
 def _explained(target: Path) -> Iterator[None]:
     try:
         yield
-    except OSError as error:
+    except (OSError, ValueError) as error:
         raise OlapError(
             "cannot-write",
-            f"The file cannot be written: {error.strerror}.",
+            f"The file cannot be written: {getattr(error, 'strerror', error)}.",
             "name a file in a folder that exists and that you may write to, and close any program "
             "that has it open.",
             Place(str(target)),
