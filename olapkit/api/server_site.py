@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from olapkit.api.sites import Site
 from olapkit.cuboids.job import Delta
 from olapkit.cuboids.remote import maintenance
-from olapkit.cuboids.store import Store
+from olapkit.cuboids.store import Store, versions_of
 from olapkit.cuboids.usage import Use
 from olapkit.planning.names import Cube, Model
 from olapkit.planning.star import strays
@@ -40,8 +40,7 @@ class ServerSite(Site):
         """There is none."""
 
     def can_use_cuboids(self, cube: Cube) -> bool:
-        tables = (cube.name, *(role.dimension for role in cube.fact.roles.values()))
-        return all(self._snapshot.sources.get(table, "") is not None for table in tables)
+        return None not in versions_of(cube, self._snapshot.sources).values()
 
     def materialize(self, cube: Cube, uses: Sequence[Use], settings: Materialization) -> Store:
         job = maintenance.RemoteJob(self.draft, self._snapshot, cube, uses)

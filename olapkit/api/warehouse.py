@@ -83,10 +83,12 @@ class Warehouse:
 
     @property
     def schema(self) -> Schema:
+        """The schema that it was last built from, without passwords."""
         return self.state().model.schema
 
     @property
     def cubes(self) -> list[str]:
+        """The names of its cubes."""
         return list(self.schema.facts)
 
     def cube(self, name: str | None = None) -> Query:

@@ -90,8 +90,8 @@ def _is_rewritten(work: Work, fact: Fact) -> bool:
 def _is_altered(work: Work, dimension: Dimension) -> bool:
     if work.is_redefined(dimension.name, *_MEANING) or _has_new_edges(work, dimension.name):
         return True
-    if dimension.name not in work.before:
-        return False
+    if dimension.name not in work.before:  # none is kept of a table in place
+        return work.has_changed(dimension.name)
     before, after = work.before[dimension.name], quote(dimension.name)
     types = work.types(f"FROM {after}")
     if types != work.types(f"FROM {before}"):
@@ -114,7 +114,9 @@ def _reaches(work: Work, fact: Fact, role: Role, members: str, are_new: bool) ->
     """Whether a fact that was there before may refer to one of some `members`."""
     if work.draft.away(fact.name):  # a yes costs less than fetching them all
         assert work.previous
-        return not (are_new and role.name in work.previous.tables[fact.name].whole_roles)
+        is_gathered = not (work.schema.dimensions[role.dimension].sources or role.level)
+        is_whole = is_gathered or role.name in work.previous.tables[fact.name].whole_roles
+        return not (are_new and is_whole)
     name = quote(fact.name)
     return bool(
         work.first(

@@ -41,7 +41,12 @@ class Feed:
     @property
     def is_computed(self) -> bool:
         """Whether other tables determine all of its rows, so that dropping it loses nothing."""
-        return all(source.sql for source in self.sources) and not self.history
+        return self.is_in_place or (all(each.sql for each in self.sources) and not self.history)
+
+    @property
+    def is_in_place(self) -> bool:
+        """Whether its source is a table in the warehouse's own engine."""
+        return any(source.table and not source.url for source in self.sources)
 
 
 def feeds_of(schema: Schema, table: Table) -> list[Feed]:

@@ -119,6 +119,8 @@ def _pick(work: Work, table: Table, level: Level, label: str, key: str) -> None:
 def _check(work: Work, table: Table, level: Level) -> None:
     if isinstance(table, Dimension) and table.is_generated and level.column == level.name:
         return
+    if isinstance(table, Fact) and work.is_in_place(table.name):
+        return
     sql = level_sql(table, work.tables[table.name], level)
     subject = f"'{table.name}.{level.name}'"
     if sql.key and not level.pick and (found := clash(work, table, [sql.key], [sql.label])):

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from olapkit.errors import OlapError
 from olapkit.layout import calendars
 from olapkit.layout.references import fact_day
-from olapkit.layout.tables import ROW, StoredTable, column, part_table, quote
+from olapkit.layout.tables import ROW, StoredColumn, StoredTable, column, part_table, quote
 from olapkit.loading.feeds import bridge_members, level_texts, mentions, referrers
 from olapkit.loading.statements import SOURCE, alike, listed, shown
 from olapkit.loading.store import Store
@@ -25,18 +26,20 @@ def gather(work: Work, dimension: Dimension, uses: Uses) -> None:
     """Give a dimension without a source the members that these roles need."""
     store = Store(work, work.feeds[dimension.name])
     with work.scratch():
-        is_stale = any(work.has_changed(_referring(work, *use)[0].name) for use in uses)
+        is_stale = any(work.has_changed(referring(work, *use)[0].name) for use in uses)
         if store.exists and not work.has_new_schema and not (is_stale and not dimension.clock):
             store.reshape(store.own)
         elif dimension.calendar:
             grows = _only_grows(work, dimension, uses)
-            had = _listed_years(store) if grows else []
+            had = listed_years(store) if grows else []
             needed = [*_inner(had), *_years(work, dimension, uses, fresh=grows)]
             if (years := calendars.calendar_years(needed)) != had or not grows:
                 _set_rows(store, calendars.calendar_rows(dimension.calendar, years))
         elif dimension.clock:
             _set_rows(store, calendars.clock_rows())
         else:
+            if work.draft.is_borrowed(dimension.name):
+                store.drop()
             _set_rows(store, _distinct_values(work, dimension, uses))
 
 
@@ -56,7 +59,7 @@ def _set_rows(store: Store, select: str) -> None:
         store.insert(f"SELECT *, {number} AS {ROW}, NULL AS {SOURCE} {missing} ORDER BY {ROW}")
 
 
-def _referring(work: Work, fact: Fact, role: Role) -> tuple[StoredTable, tuple[str, ...]]:
+def referring(work: Work, fact: Fact, role: Role) -> tuple[StoredTable, tuple[str, ...]]:
     """The table and the columns that hold a role's keys of the dimension."""
     if role.bridge:
         return work.tables[part_table(fact.name, role.name)], bridge_members(work.schema, role)
@@ -66,10 +69,10 @@ def _referring(work: Work, fact: Fact, role: Role) -> tuple[StoredTable, tuple[s
 def _only_grows(work: Work, dimension: Dimension, uses: Uses) -> bool:
     """Whether a dimension needs all its members still, as facts were only added."""
     is_same = dimension.name in work.tables and not work.has_new_schema
-    return is_same and not any(_referring(work, *use)[0].name in work.rewritten for use in uses)
+    return is_same and not any(referring(work, *use)[0].name in work.rewritten for use in uses)
 
 
-def _listed_years(store: Store) -> list[int]:
+def listed_years(store: Store) -> list[int]:
     years = store.work.rows(f"SELECT DISTINCT year FROM {store.name} ORDER BY 1")
     return [year for (year,) in years]
 
@@ -81,59 +84,80 @@ def _inner(years: list[int]) -> list[int]:
 
 def _years(work: Work, dimension: Dimension, uses: Uses, fresh: bool = False) -> list[int]:
     selects = []
-    for fact, role in uses:
-        table, via = _referring(work, fact, role)
-        found = table.require(via[0])
-        if calendars.is_temporal(found.type):
-            day = to_sql(calendars.day_of(column(found.name), found.type, dimension.zone))
-            year = "year(day)"
-        else:  # a period's label, such as 2025-01 or FY2025-Q1
-            day = quote(found.name)
-            year = r"TRY_CAST(regexp_extract(CAST(day AS TEXT), '\d{4}') AS INTEGER)"
+    for table, via in (referring(work, *use) for use in uses):
         rows = work.fresh_rows(table.name) if fresh else f"FROM {quote(table.name)}"
-        days = f"SELECT DISTINCT {day} AS day {rows}"
-        selects.append(f"SELECT DISTINCT {year} FROM ({days})")
+        select = years_of(dimension, table.require(via[0]), rows)
+        selects.append(select if fresh else work.asked(table.name, select))
     return [year for (year,) in work.rows(" UNION ".join(selects)) if year] if selects else []
 
 
-def occurrences(
-    work: Work, dimension: Dimension, uses: Uses, fresh: bool = False
-) -> tuple[str, list[str]]:
-    """A SELECT of each use of a member by a fact row, and the columns that it has beside the key.
+def years_of(calendar: Dimension, via: StoredColumn, rows: str) -> str:
+    """A SELECT of each `year` that a column refers to in `rows`."""
+    if calendars.is_temporal(via.type):
+        day, year = to_sql(calendars.day_of(column(via.name), via.type, calendar.zone)), "year(day)"
+    else:  # a period's label, such as 2025-01 or FY2025-Q1
+        day = quote(via.name)
+        year = r"TRY_CAST(regexp_extract(CAST(day AS TEXT), '\d{4}') AS INTEGER)"
+    return f"SELECT DISTINCT {year} AS year FROM (SELECT DISTINCT {day} AS day {rows})"
+
+
+class Branch(NamedTuple):
+    """The column of `table` for each of a dimension's, and the condition that a row has a key."""
+
+    fact: Fact | None
+    table: str
+    columns: dict[str, str]
+    is_known: str
+
+
+def branches(work: Work, dimension: Dimension, uses: Uses) -> tuple[list[Branch], list[str]]:
+    """Where facts name a dimension's members, and the columns that it has beside the key.
 
     Those are the facts' columns that the dimension mentions. They describe the member of a fact's
     first role, not that of a second.
     """
-    uses = [(fact, role) for fact, role in uses if not role.level]
     texts = [text for level in dimension.levels.values() for text in level_texts(level)]
     joined = [work.tables[part_table(dimension.name, join.name)] for join in dimension.joins]
     wanted = [name for name in mentions(*texts) if not any(t.lookup(name) for t in joined)]
     wanted += [name for join in dimension.joins for name in join.via]
     others: list[str] = []
-    branches, seen = [], set()
-    for fact, role in uses:
-        table, via = _referring(work, fact, role)
+    found: list[Branch] = []
+    for fact, role in (use for use in uses if not use[1].level):
+        table, via = referring(work, fact, role)
         if len(via) != len(dimension.key):
             cause = f"'{fact.name}' gives ({', '.join(via)}) for the key of '{dimension.name}'."
             fix = f"give one column for each of ({', '.join(dimension.key)})."
             raise OlapError("key-mismatch", cause, fix, role.place)
         stored = [table.require(name).name for name in via]
         values = dict(zip(dimension.key, stored, strict=True))
-        for name in wanted if table.name not in seen else ():
-            if not spelling(values, name) and (found := table.lookup(name)):
+        for name in wanted if all(each.table != table.name for each in found) else ():
+            if not spelling(values, name) and (own := table.lookup(name)):
                 others += [] if spelling(others, name) else [name]
-                values[name] = found.name
-        seen.add(table.name)
-        columns = ", ".join(f"{quote(old)} AS {quote(new)}" for new, old in values.items())
+                values[name] = own.name
         is_known = " OR ".join(f"{quote(name)} IS NOT NULL" for name in stored)
-        rows = work.fresh_rows(table.name) if fresh else f"FROM {quote(table.name)} WHERE true"
-        branches.append(
-            f"SELECT {columns}, {recency(work, None if role.bridge else fact)} AS {RECENCY} "
-            f"{rows} AND ({is_known})"
-        )
+        found.append(Branch(None if role.bridge else fact, table.name, values, is_known))
+    return found, others
+
+
+def occurrences(
+    work: Work, dimension: Dimension, uses: Uses, fresh: bool = False
+) -> tuple[str, list[str]]:
+    """A SELECT of each use of a member by a fact row, and its columns beside the key."""
+    found, others = branches(work, dimension, uses)
+    selects = []
+    for fact, table, values, is_known in found:
+        columns = ", ".join(f"{quote(old)} AS {quote(new)}" for new, old in values.items())
+        rows = work.fresh_rows(table) if fresh else f"FROM {quote(table)} WHERE true"
+        if work.is_in_place(table):
+            distinct = work.asked(table, f"SELECT DISTINCT {columns} {rows} AND ({is_known})")
+            selects.append(f"SELECT *, NULL AS {RECENCY} FROM ({distinct})")
+        else:
+            selects.append(
+                f"SELECT {columns}, {recency(work, fact)} AS {RECENCY} {rows} AND ({is_known})"
+            )
     nothing = ", ".join(f"NULL::TEXT AS {quote(name)}" for name in dimension.key)
     none = f"SELECT {nothing}, 0 AS {RECENCY} LIMIT 0"
-    return " UNION ALL BY NAME ".join(branches) or none, others
+    return " UNION ALL BY NAME ".join(selects) or none, others
 
 
 def recency(work: Work, fact: Fact | None) -> str:

@@ -37,7 +37,8 @@ def migrate(work: Work) -> None:
 
 def _kind(feed: Feed) -> tuple[object, ...]:
     """What must stay the same for a table's rows to carry over."""
-    return type(feed.owner), bool(feed.bridge), bool(feed.sources), feed.is_computed
+    has = bool(feed.bridge), bool(feed.sources)
+    return type(feed.owner), *has, feed.is_computed, feed.is_in_place
 
 
 def _ask(work: Work, losses: Mistakes, new: Feed | None, what: str, instead: str) -> None:

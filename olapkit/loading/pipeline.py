@@ -12,6 +12,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from olapkit.errors import Mistakes, OlapError, suggest
+from olapkit.layout.tables import part_table
 from olapkit.loading import levels, members, partitions, roles, versions
 from olapkit.loading.arrivals import Delivery
 from olapkit.loading.change import Change, conclude
@@ -61,6 +62,8 @@ def build(
     with mistakes.collect():
         migrate(work)
     for table, feed in work.feeds.items():
+        if feed.is_in_place:
+            continue
         chosen = feed.loading.on_change or mode
         if mode and chosen != mode:
             log.warning("%s: its 'on_change: %s' holds, despite --%s.", feed.name, chosen, mode)
@@ -94,6 +97,9 @@ def load(
     if feed is None:
         fix = suggest(table, feeds, "tables")
         raise OlapError("unknown-table", f"There is no table '{table}'.", fix)
+    if feed.is_in_place:
+        cause = f"'{feed.name}' is a table in place, which olapkit never writes to."
+        raise OlapError("in-place", cause, "add the rows there. Queries see them at once.")
     if all(source.sql for source in feed.sources):
         cause = f"The rows of '{feed.name}' are computed from other tables."
         raise OlapError("computed-table", cause, "load into those, or give it a source.")
@@ -162,6 +168,10 @@ def _run(
             if fact.partition:
                 partitions.cluster(work, fact)
     mistakes.raise_any()
+    if any(feed.is_in_place for feed in (*work.feeds.values(), *work.old_feeds.values())):
+        from olapkit.loading import in_place
+
+        in_place.follow(work)
     if skipped := list(dict.fromkeys(work.skipped)):
         more = f" and {len(skipped) - 3:,} more" if len(skipped) > 3 else ""
         log.warning("Skipped %s%s, already loaded.", ", ".join(skipped[:3]), more)
@@ -193,6 +203,15 @@ def _load_table(
 
 def _feed(work: Work, feed: Feed, delivery: Delivery | None) -> None:
     """Load a feed's delivery, with those of its SQL sources that may now give other rows."""
+    if feed.is_in_place or any(
+        work.is_in_place(part_table(feed.table, j.name)) for j in feed.joins
+    ):
+        from olapkit.loading import in_place
+
+        in_place.adopt(work, feed)
+        if not feed.is_part:
+            _check_names(work, feed.owner)
+        return
     is_new = feed.table not in work.tables or work.is_redefined(feed.owner.name)
     selects = [
         select_input(work, feed, source)

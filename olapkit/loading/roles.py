@@ -116,7 +116,8 @@ def _holder(end: _End) -> str:
 
 
 def _is_declared(work: Work, end: _End) -> bool:
-    return declared_type(work.feeds[_holder(end)], end.column.own_name) is not None
+    feed = work.feeds[_holder(end)]
+    return feed.is_in_place or declared_type(feed, end.column.own_name) is not None
 
 
 def _has_values(work: Work, end: _End) -> bool:

@@ -172,7 +172,7 @@ class Store:
         return set(names)
 
     def _write(self, statement: str, rows: str, few: bool = False) -> int:
-        select, order = self._joined(rows, few), self._order(rows)
+        select, order = self.joined(rows, few), self._order(rows)
         try:
             return self.work.run(f"{statement} {select}{order}")
         except duckdb.OutOfMemoryException:
@@ -219,7 +219,7 @@ class Store:
     def _pairs(self, join: Join, layout: StoredTable) -> list[tuple[StoredColumn, StoredColumn]]:
         return keys.join_pairs(self.feed.joins, join, layout, self._part(join))
 
-    def _joined(self, rows: str, few: bool) -> str:
+    def joined(self, rows: str, few: bool = False) -> str:
         """`rows` with the columns of the joins. Its FROM has the table's name.
 
         A LEFT JOIN reads all of the other table, so for `few` rows that is narrowed first.

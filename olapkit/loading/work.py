@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from datetime import UTC, date, datetime
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 from olapkit.layout.tables import ROW, StoredTable, quote
 from olapkit.loading.feeds import Feed, all_feeds
@@ -17,6 +17,9 @@ from olapkit.schema.model import Schema
 from olapkit.schema.sources import without_passwords
 from olapkit.storage.database import Draft
 from olapkit.storage.engine import DATABASE
+
+if TYPE_CHECKING:
+    from olapkit.storage.remote.draft import RemoteDraft
 
 
 class Work:
@@ -111,14 +114,28 @@ class Work:
             return
         exists = table in self.tables
         self.first_new[table] = self.end_of(table) if exists else 0
-        if exists and table in self.schema.dimensions:
+        if exists and table in self.schema.dimensions and not self.draft.is_borrowed(table):
             self.before[table] = self.temporary(f"FROM {quote(table)}", lasting=True)
+
+    def is_in_place(self, table: str) -> bool:
+        return table in self.feeds and self.feeds[table].is_in_place
+
+    def asked(self, table: str, select: str) -> str:
+        """A SELECT of few rows over one table, answered by the engine if that is in place."""
+        if not self.is_in_place(table):
+            return select
+        self.connection.register("_asked", cast("RemoteDraft", self.draft).ask(table, select))
+        rows = self.temporary("FROM _asked")
+        self.connection.unregister("_asked")
+        return f"SELECT * FROM {rows}"
 
     def has_changed(self, table: str) -> bool:
         return table in self.first_new
 
     def fresh(self, table: str) -> str:
         """The condition for the rows of a table that no earlier load has checked as they are."""
+        if self.is_in_place(table):
+            return "false"  # no load reads them
         if table in self.rewritten or self.is_redefined(self.feeds[table].owner.name):
             return "true"
         return f"{ROW} >= {self.first_new[table]}" if table in self.first_new else "false"

@@ -12,7 +12,7 @@ import os
 import shutil
 import threading
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -109,6 +109,10 @@ class Draft:
         """The stored rows that `connection` lacks. Only a server's draft lacks any."""
         return None
 
+    def is_borrowed(self, table: str) -> bool:
+        """Whether a table's rows are computed from tables in place, and not stored."""
+        return False
+
     def fetch(self, table: str, ranges: Ranges | None = None) -> None:
         """Bring a table's stored rows to `connection`: all, or at least those within `ranges`."""
 
@@ -148,7 +152,7 @@ class Database:
         return bool(self._version())
 
     def local_copy(
-        self, snapshot: Snapshot, tables: Iterable[str]
+        self, snapshot: Snapshot, tables: Sequence[str]
     ) -> AbstractContextManager[Connection]:
         """A DuckDB connection of its own, on which these tables of a state can be read."""
         return closing(snapshot.cursor())

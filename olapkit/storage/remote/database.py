@@ -9,23 +9,29 @@ from __future__ import annotations
 import hashlib
 import os
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from weakref import WeakKeyDictionary
 
 import pyarrow as pa
 
 from olapkit.errors import OlapError
+from olapkit.layout.tables import quote
 from olapkit.storage import engine as local
-from olapkit.storage.database import Database, Draft, Snapshot, Version
+from olapkit.storage.database import Database, Draft, Snapshot
 from olapkit.storage.engine import Connection, Limits
-from olapkit.storage.remote import housekeeping
+from olapkit.storage.remote import housekeeping, origins
+from olapkit.storage.remote.borrowing import origins_of
 from olapkit.storage.remote.draft import RemoteDraft
 from olapkit.storage.remote.engine import connect
 from olapkit.storage.remote.manifest import STATE, Manifest, state_number
 from olapkit.storage.remote.opening import open_state
+from olapkit.storage.remote.snapshot import RemoteSnapshot
 from olapkit.storage.remote.transport import transport_for
+from olapkit.storage.remote.workshop import MAIN
 
 _CHUNK = 200_000
 
@@ -39,22 +45,26 @@ class RemoteDatabase(Database):
         super().__init__(_cache_folder() / name, limits)
         self.place, self._transport = self.engine.place, transport_for(self.engine)
         self._known: Manifest | None = None
-        self._states: tuple[Manifest, Snapshot] | None = None
+        self._opened_at: tuple[int, dict[str, str]] | None = None
+        self._manifests: WeakKeyDictionary[Snapshot, Manifest] = WeakKeyDictionary()
 
     def snapshot(self) -> Snapshot:
         manifest = self._existing()
+        versions = origins.versions(self.engine, origins_of(manifest.borrowed))
         with self._opening:
-            if self._states is None or self._states[0] is not manifest:
-                snapshot = open_state(self._transport, manifest, _version(manifest), self.limits)
-                self._states = manifest, snapshot
-                self._opened.add(snapshot)
-            return self._states[1]
+            if self._snapshot is None or self._opened_at != (id(manifest), versions):
+                self._snapshot = open_state(self.engine, manifest, versions, self.limits)
+                self._opened_at, self._manifests[self._snapshot] = (
+                    (id(manifest), versions),
+                    manifest,
+                )
+                self._opened.add(self._snapshot)
+            return self._snapshot
 
     def exists(self) -> bool:
         return self._current() is not None
 
     def close(self) -> None:
-        self._states = None
         super().close()
         self.engine.close()
 
@@ -68,6 +78,10 @@ class RemoteDatabase(Database):
         known = self._known
         # Its tables have random names, so one tells it from its namesake in a rebuilt schema.
         witness = max(known.tables, default="") if known else ""
+        if known and self._transport.has_only(
+            [*filter(None, [witness]), f"{STATE}{known.number}"], f"{STATE}{known.number + 1}"
+        ):
+            return known
         names = self._transport.tables(STATE, witness)
         number = max(filter(None, map(state_number, names)), default=None)
         if number is None:
@@ -126,11 +140,15 @@ class RemoteDatabase(Database):
                         draft.snapshot.close()
 
     @contextmanager
-    def local_copy(self, snapshot: Snapshot, tables: Iterable[str]) -> Iterator[Connection]:
-        manifest = self._existing()
-        if _version(manifest) != snapshot.version[:2]:
-            raise OlapError("in-use", "A load has landed meanwhile.", "run it again.", self.place)
+    def local_copy(self, snapshot: Snapshot, tables: Sequence[str]) -> Iterator[Connection]:
+        assert isinstance(snapshot, RemoteSnapshot)
+        manifest = self._manifests[snapshot]
         with self._draft(manifest, manifest.number) as draft:
+            for table in filter(draft.is_borrowed, tables):  # at the versions that it reads
+                snapshot.table(f"SELECT 1 FROM {quote(table)} LIMIT 0")
+                draft.workshop.expect(
+                    (MAIN, table), partial(snapshot.placed.__getitem__, (MAIN, table))
+                )
             draft.confine()
             draft.workshop.fetch_internal()
             for table in tables:
@@ -158,10 +176,6 @@ class RemoteDatabase(Database):
             cause = f"{error.cause} The load was saved either as a whole or not at all."
             fix = "run it again, which adds nothing twice."
             raise OlapError(error.code, cause, fix, self.place) from None
-
-
-def _version(manifest: Manifest) -> Version:
-    return manifest.number, hash(frozenset(manifest.tables))
 
 
 def _cache_folder() -> Path:

@@ -3,17 +3,31 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from functools import partial
 from pathlib import Path
 
 import pyarrow as pa
 
-from olapkit.layout.tables import INTERNAL
+from olapkit.layout.tables import INTERNAL, ROW, quote
+from olapkit.schema.model import Schema
 from olapkit.storage.catalog import Catalog
 from olapkit.storage.database import Away, Draft, Ranges
 from olapkit.storage.engine import Connection, Limits
-from olapkit.storage.remote.manifest import Holding, Manifest, Piece, plain_name
+from olapkit.storage.remote import origins
+from olapkit.storage.remote.borrowing import Borrowed, origins_of
+from olapkit.storage.remote.following import FollowingSnapshot
+from olapkit.storage.remote.manifest import (
+    SAVED_LEVEL,
+    Holding,
+    Manifest,
+    Piece,
+    plain_name,
+    saved_labels,
+)
 from olapkit.storage.remote.opening import open_state
+from olapkit.storage.remote.origins import Origin
 from olapkit.storage.remote.placement import Placed, PlacedColumn, TableKey
 from olapkit.storage.remote.shipping import Shipment
 from olapkit.storage.remote.snapshot import RemoteSnapshot
@@ -21,16 +35,18 @@ from olapkit.storage.remote.transport import Cargo, Transport
 from olapkit.storage.remote.workshop import (
     MAIN,
     RECORDS,
-    SAVED_LEVEL,
     Workshop,
+    own_columns,
     pack_macros,
     pack_records,
     unpack_records,
 )
 
+_HIDDEN = {ROW: "BIGINT", "_source": "INTEGER"}
+
 
 class RemoteDraft(Draft):
-    """`connection` is the workshop's. `kept` has the next state's tables, and `made` the new ones."""
+    """`connection` is the workshop's. `kept` has the next state's tables, and `made` new ones."""
 
     def __init__(
         self,
@@ -43,14 +59,27 @@ class RemoteDraft(Draft):
         super().__init__(connection, before.catalog if before else None)
         self.transport, self.engine, self.number = transport, transport.engine, number
         self.kept: dict[TableKey, Holding] = dict(before.holdings) if before else {}
-        self.borrowed = dict(before.borrowed) if before else {}
+        self.borrowed: dict[str, Borrowed] = dict(before.borrowed) if before else {}
         self.made: list[str] = []
         self.snapshot: RemoteSnapshot | None = None
-        self._limits, self._token = limits, os.urandom(6).hex()
+        self.workshop = Workshop(connection, transport)
+        self._limits, self._token, self._described = limits, os.urandom(6).hex(), self.previous
         self._macros = list(before.macros.values()) if before else []
+        self._versions: dict[str, str] = {}
         connection.execute(f"CREATE SCHEMA {INTERNAL}")
-        self.workshop = Workshop(connection, transport, self.kept)
-        unpack_records(connection, before.records if before else {})
+        if before:
+            self._furnish(before)
+
+    def _furnish(self, before: Manifest) -> None:
+        unpack_records(self.connection, before.records)
+        for key, holding in before.holdings.items():
+            if holding.stored:
+                types = {each.name: each.type for each in own_columns(holding.placed)}
+                find = partial(getattr, holding, "placed") if holding.pieces else None
+                self.workshop.create(key, types, find)
+        for name in filter(self.is_borrowed, self.borrowed):
+            types = {each.name: each.type for each in before.catalog.tables[name].columns}
+            self.workshop.create((MAIN, name), types | _HIDDEN, partial(self._find, name))
 
     def confine(self, paths: Iterable[str | Path] = ()) -> None:
         super().confine(paths)
@@ -66,17 +95,64 @@ class RemoteDraft(Draft):
         self.workshop.fetch((MAIN, table), ranges)
 
     def away(self, table: str) -> Away | None:
-        holding = self.workshop.away((MAIN, table))
-        if holding is None or not holding.pieces:
+        if not self.workshop.is_away((MAIN, table)):
             return None
-        filled = frozenset(name for piece in holding.pieces for name in piece.filled)
-        return Away(holding.pieces[-1].end, filled)
+        if self.is_borrowed(table):
+            return Away(0, frozenset(self.connection.table(quote(table)).columns))
+        pieces = self.kept[MAIN, table].pieces
+        return Away(pieces[-1].end, frozenset(name for each in pieces for name in each.filled))
+
+    def is_borrowed(self, table: str) -> bool:
+        return table in self.borrowed and self.borrowed[table].select is not None
+
+    def reflect(self, written: str, declared: Mapping[str, str]) -> tuple[Origin, str | None]:
+        """A user's table, and the version of it that this draft reads, if it has versions."""
+        origin = origins.reflect(self.engine, written, declared)
+        version = self._versions_of([origin])[origin.table]
+        return origin, None if origin.placed(self.engine, version).live else version
+
+    def borrow(self, table: str, borrowed: Borrowed, schema: Schema) -> None:
+        """Let an empty table of the workshop stand for one in place."""
+        self.borrowed[table], self._described = borrowed, Catalog(schema, {})
+        self.workshop.expect((MAIN, table), partial(self._find, table))
+
+    def ask(self, table: str, select: str) -> pa.Table:
+        with self._preview(table) as snapshot:
+            return snapshot.table(select)
+
+    def _find(self, table: str) -> Placed:
+        with self._preview(table) as snapshot:
+            return snapshot.placed[MAIN, table]
+
+    @contextmanager
+    def _preview(self, table: str) -> Iterator[RemoteSnapshot]:
+        """A state with one borrowed table and those that it reads."""
+        assert self._described
+        placed = {key: each.placed for key, each in self.kept.items()}
+        with closing(
+            FollowingSnapshot(self.engine, self._described, (), placed, self._limits)
+        ) as it:
+            needed = self._with_reads(table)
+            it.follow(needed, self._versions_of(origins_of(needed)), labels=False)
+            yield it
+
+    def _with_reads(self, table: str) -> dict[str, Borrowed]:
+        found: dict[str, Borrowed] = {}
+        for other in filter(self.is_borrowed, self.borrowed[table].reads):
+            found |= self._with_reads(other)
+        return found | {table: self.borrowed[table]}
+
+    def _versions_of(self, wanted: Sequence[Origin]) -> dict[str, str]:
+        new = [each for each in wanted if each.table not in self._versions]
+        self._versions |= origins.versions(self.engine, new)
+        return self._versions
 
     def shipped(self, catalog: Catalog) -> RemoteSnapshot:
-        """Send what changed, and open the unpublished state. Stored tables must not change after."""
+        """Send what changed, and open the unpublished state. No stored table may change after."""
         if self.snapshot is None:
             self._ship(catalog)
-            self.snapshot = open_state(self.transport, self._manifest(catalog), (), self._limits)
+            versions = self._versions_of(origins_of(self.borrowed))
+            self.snapshot = open_state(self.engine, self._manifest(catalog), versions, self._limits)
         self.snapshot.catalog = catalog
         return self.snapshot
 
@@ -90,9 +166,10 @@ class RemoteDraft(Draft):
 
     def _ship(self, catalog: Catalog) -> None:
         for key in self.workshop.tables():
-            is_borrowed = key[0] == MAIN and key[1] in self.borrowed
-            if not is_borrowed and not (key[0] == INTERNAL and key[1] in RECORDS):
-                labels = _labels(catalog, key)
+            if key[0] == MAIN and self.is_borrowed(key[1]):
+                self.forget(key)
+            elif key[0] != INTERNAL or key[1] not in RECORDS:
+                labels = saved_labels(catalog, key[1]) if key[0] == MAIN else {}
                 self.fetch_for(" ".join(labels))
                 shipment = Shipment(self.workshop, key, labels, self.new_name)
                 self.kept[key] = shipment.send(self.kept.get(key))
@@ -135,10 +212,3 @@ class RemoteDraft(Draft):
 
     def forget(self, key: TableKey) -> None:
         self.kept.pop(key, None)
-
-
-def _labels(catalog: Catalog, key: TableKey) -> Mapping[str, str]:
-    """The SQL of a table's saved levels, by the names of their macros."""
-    table = catalog.schema.tables.get(key[1]) if key[0] == MAIN else None
-    texts = (level.column for level in table.levels.values()) if table else ()
-    return {text.partition("(")[0]: text for text in texts if text.startswith(SAVED_LEVEL)}

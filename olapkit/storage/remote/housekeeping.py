@@ -13,9 +13,17 @@ from contextlib import suppress
 
 from olapkit.errors import OlapError, Place
 from olapkit.layout.tables import INTERNAL, quote
-from olapkit.storage.remote.manifest import PHYSICAL, Holding, Manifest, plain_names, state_number
+from olapkit.storage.remote.manifest import (
+    PHYSICAL,
+    SAVED_LEVEL,
+    STATE,
+    Holding,
+    Manifest,
+    plain_names,
+    state_number,
+)
 from olapkit.storage.remote.transport import Transport
-from olapkit.storage.remote.workshop import MAIN, SAVED_LEVEL
+from olapkit.storage.remote.workshop import MAIN
 
 log = logging.getLogger("olapkit")
 
@@ -47,6 +55,11 @@ def tidy(transport: Transport, before: Manifest | None, after: Manifest) -> None
         _point_views(transport, names, _readable(before) if before else {}, _readable(after))
         needed = after.tables | after.retired.keys()
         drop(transport, (each for each in names if each not in needed and _is_past(each, after)))
+        # Oldest first, and none after a failure: a manifest with no successor is taken as current.
+        for number in sorted(filter(None, map(state_number, names))):
+            if number <= after.number - KEPT_MANIFESTS:
+                with transport.impatient():
+                    transport.drop(f"{STATE}{number}")
 
 
 def drop(transport: Transport, tables: Iterable[str]) -> None:
@@ -62,8 +75,6 @@ def drop(transport: Transport, tables: Iterable[str]) -> None:
 
 def _is_past(table: str, state: Manifest) -> bool:
     """Whether a table is olapkit's, and not one of a load that may still be running."""
-    if (number := state_number(table)) is not None:
-        return number <= state.number - KEPT_MANIFESTS
     found = PHYSICAL.fullmatch(table)
     return found is not None and int(found[1]) <= state.number
 

@@ -11,16 +11,19 @@ import re
 import unicodedata
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 from olapkit.errors import Place
 from olapkit.storage.catalog import Catalog
+from olapkit.storage.remote.borrowing import Borrowed
 from olapkit.storage.remote.placement import Placed, TableKey
 
 STATE = "_olapkit_state_"
 """With a number, the table that holds a manifest. The highest number is the current state."""
 
 PHYSICAL = re.compile(r"_olapkit_(\d+)_[0-9a-f]{12}_[a-z0-9_]+")
+
+SAVED_LEVEL = "_saved_level_"
 
 _SYSTEM_COLUMNS = ("tableoid", "xmin", "cmin", "xmax", "cmax", "ctid")
 
@@ -70,7 +73,7 @@ class Manifest:
     records: Mapping[str, str] = field(default_factory=dict)
     macros: Mapping[str, str] = field(default_factory=dict)
     retired: Mapping[str, float] = field(default_factory=dict)
-    borrowed: Mapping[str, Any] = field(default_factory=dict)
+    borrowed: Mapping[str, Borrowed] = field(default_factory=dict)
 
     @property
     def tables(self) -> set[str]:
@@ -83,6 +86,7 @@ class Manifest:
             for key, each in self.holdings.items()
         ]
         others = {name: getattr(self, name) for name in _PLAIN_FIELDS}
+        others["borrowed"] = {name: each.to_plain() for name, each in self.borrowed.items()}
         return json.dumps({**self.catalog.to_plain(), "holdings": holdings, **others})
 
     @classmethod
@@ -97,10 +101,19 @@ class Manifest:
             )
             for each in plain["holdings"]
         }
-        return cls(number, catalog, holdings, *(plain[name] for name in _PLAIN_FIELDS))
+        borrowed = {name: Borrowed.from_plain(each) for name, each in plain["borrowed"].items()}
+        others = {name: plain[name] for name in _PLAIN_FIELDS}
+        return cls(number, catalog, holdings, borrowed=borrowed, **others)
 
 
-_PLAIN_FIELDS = ("records", "macros", "retired", "borrowed")
+_PLAIN_FIELDS = ("records", "macros", "retired")
+
+
+def saved_labels(catalog: Catalog, table: str) -> dict[str, str]:
+    """The SQL of a table's saved levels, by the names of their macros."""
+    owner = catalog.schema.tables.get(table)
+    texts = (level.column for level in owner.levels.values()) if owner else ()
+    return {text.partition("(")[0]: text for text in texts if text.startswith(SAVED_LEVEL)}
 
 
 def state_number(table: str) -> int | None:

@@ -62,7 +62,7 @@ class Shipment:
             self._workshop.fetch(self._key)
             old = None
         kept = old.pieces if old else ()
-        if self._workshop.away(self._key):
+        if self._workshop.is_away(self._key):
             if not self._has_ids and old:
                 return old
             pieces = [*kept, *self._upload(kept[-1].end if kept else 0, _NO_END)]

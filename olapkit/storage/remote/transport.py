@@ -45,7 +45,7 @@ class Transport(ABC):
 
     @abstractmethod
     def download(self, rows: str, columns: Sequence[PlacedColumn]) -> Iterator[pa.RecordBatch]:
-        """The columns of `FROM rows`, as text that DuckDB casts to the same values; bytes in hex."""
+        """The columns of `FROM rows`, as text that DuckDB casts exactly. Bytes are in hex."""
 
     @abstractmethod
     def tables(self, prefix: str = "", also: str = "") -> list[str]:
@@ -57,6 +57,10 @@ class Transport(ABC):
 
     @abstractmethod
     def has_schema(self) -> bool: ...
+
+    def has_only(self, present: Sequence[str], absent: str) -> bool:
+        """True if it is quick to see that some tables are there and another is not."""
+        return False
 
     def create_schema(self) -> None:
         self.engine.execute(f"CREATE SCHEMA IF NOT EXISTS {self.engine.quote(self.engine.schema)}")

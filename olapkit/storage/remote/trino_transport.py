@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import logging
 import os
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -136,6 +137,20 @@ class TrinoTransport(Transport):
             SELECT table_name FROM {self._listing("tables", "table_schema")}
             AND (table_name {self._like(prefix)} OR table_name = {self.engine.text(also)})""")
         return [name for (name,) in found]
+
+    def has_only(self, present: Sequence[str], absent: str) -> bool:
+        """A statement that fails in the analyzer takes a fifth of the time of one that runs.
+
+        The analyzer looks tables up from left to right, and names the first that it misses.
+        """
+        tables = ", ".join(map(self.engine.table, [*present, absent]))
+        try:
+            self.engine.rows(f"SELECT 1 FROM {tables} LIMIT 0")
+        except OlapError as error:
+            if error.code in ("connection", "login"):
+                raise
+            return re.search(rf"""\b{absent}"?' does not exist""", error.cause) is not None
+        return False
 
     def views(self) -> dict[str, str]:
         listing = self._listing("views", "table_schema")

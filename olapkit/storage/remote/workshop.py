@@ -8,7 +8,7 @@ from __future__ import annotations
 import base64
 import logging
 import re
-from collections.abc import Generator, Mapping
+from collections.abc import Callable, Generator, Mapping
 from contextlib import closing
 
 import duckdb
@@ -17,15 +17,16 @@ import pyarrow as pa
 from olapkit.layout.tables import INTERNAL, ROW, VALID_FROM, VALID_TO, quote
 from olapkit.storage.database import Ranges
 from olapkit.storage.engine import DATABASE, Connection
-from olapkit.storage.remote.manifest import Holding
-from olapkit.storage.remote.placement import PlacedColumn, TableKey
+from olapkit.storage.remote.manifest import SAVED_LEVEL
+from olapkit.storage.remote.placement import Placed, PlacedColumn, TableKey
 from olapkit.storage.remote.transport import Transport
 
 log = logging.getLogger("olapkit")
 
 MAIN = "main"
 RECORDS = ("sources", "loads")
-SAVED_LEVEL = "_saved_level_"
+
+Finder = Callable[[], Placed]
 
 FIRST_DAY, AFTER_LAST_DAY = "0001-01-01", "10000-01-01"
 """What stands for the infinite ends of a version's span, which Trino has no dates for."""
@@ -34,20 +35,23 @@ _READ = re.compile(r'\b(?:FROM|JOIN|UPDATE|ALTER\s+TABLE)\s+(?:main\.)?"((?:[^"]
 
 
 class Workshop:
-    """`away` has the tables that lack stored rows here, though they have those added since."""
+    """A table is *away* while it lacks stored rows here. It does have those added since."""
 
-    def __init__(
-        self, connection: Connection, transport: Transport, holdings: Mapping[TableKey, Holding]
-    ) -> None:
+    def __init__(self, connection: Connection, transport: Transport) -> None:
         self.connection, self.transport = connection, transport
-        self._holdings = {key: each for key, each in holdings.items() if each.stored}
-        for key, holding in self._holdings.items():
-            columns = (f"{quote(c.name)} {duckdb.sqltype(c.type)}" for c in own_columns(holding))
-            connection.execute(f"CREATE SCHEMA IF NOT EXISTS {quote(key[0])}")
-            connection.execute(f"CREATE TABLE {local_name(key)} ({', '.join(columns)})")
-        self._unfetched = {
-            key: identity for key, identity in self.tables().items() if key in self._holdings
-        }
+        self._away: dict[TableKey, tuple[int, Finder]] = {}
+
+    def create(self, key: TableKey, types: Mapping[str, str], find: Finder | None) -> None:
+        """Make an empty table, whose rows are where `find` says, if it has any."""
+        columns = ", ".join(f"{quote(name)} {duckdb.sqltype(kind)}" for name, kind in types.items())
+        self.connection.execute(f"CREATE SCHEMA IF NOT EXISTS {quote(key[0])}")
+        self.connection.execute(f"CREATE TABLE {local_name(key)} ({columns})")
+        if find:
+            self.expect(key, find)
+
+    def expect(self, key: TableKey, find: Finder) -> None:
+        """Note where the rows of an empty table are."""
+        self._away[key] = self.tables()[key], find
 
     def tables(self) -> dict[TableKey, int]:
         """The tables that are here, each with a number that changes if it is made anew."""
@@ -58,11 +62,11 @@ class Workshop:
         )
         return {(schema, name): identity for schema, name, identity in found.fetchall()}
 
-    def away(self, key: TableKey) -> Holding | None:
-        """A table's holding, unless it has been fetched as a whole, dropped or replaced."""
-        if key in self._unfetched and self.tables().get(key) != self._unfetched[key]:
-            del self._unfetched[key]
-        return self._holdings[key] if key in self._unfetched else None
+    def is_away(self, key: TableKey) -> bool:
+        """A table is no longer away once it has been fetched as a whole, dropped or replaced."""
+        if key in self._away and self.tables().get(key) != self._away[key][0]:
+            del self._away[key]
+        return key in self._away
 
     def fetch_named(self, sql: str) -> None:
         """Fetch the tables that a statement reads or changes by their plain names."""
@@ -71,24 +75,23 @@ class Workshop:
 
     def fetch_internal(self) -> None:
         """Fetch the quarantine and the labels of saved levels."""
-        for key in [key for key in self._unfetched if key[0] == INTERNAL]:
+        for key in [key for key in self._away if key[0] == INTERNAL]:
             self.fetch(key)
 
     def fetch(self, key: TableKey, ranges: Ranges | None = None) -> None:
         """Fetch a table, or only its rows that are within all of the `ranges`."""
-        holding = self.away(key)
-        if holding is None:
+        if not self.is_away(key):
             return
-        if holding.pieces:
-            log.info("Fetching %s", key[1])
-            with closing(self._download(holding, ranges or {})) as batches:
-                for batch in batches:
-                    self._insert(key, own_columns(holding), batch)
-        if not ranges or not holding.pieces:
-            del self._unfetched[key]
+        log.info("Fetching %s%s", "some rows of " if ranges else "", key[1])
+        placed = self._away[key][1]()
+        with closing(self._download(placed, ranges or {})) as batches:
+            for batch in batches:
+                self._insert(key, own_columns(placed), batch)
+        if not ranges:
+            del self._away[key]
 
-    def _download(self, holding: Holding, ranges: Ranges) -> Generator[pa.Table]:
-        engine, placed, columns = self.transport.engine, holding.placed, own_columns(holding)
+    def _download(self, placed: Placed, ranges: Ranges) -> Generator[pa.Table]:
+        engine, columns = self.transport.engine, own_columns(placed)
         tests = [
             f"{quote(column.physical)} {sign} "
             f"CAST({engine.text(value)} AS {engine.type_for(column.type)})"
@@ -108,7 +111,7 @@ class Workshop:
         if key[0] == MAIN and any(each.name == ROW for each in columns):
             rows += f" ANTI JOIN {local_name(key)} USING ({ROW})"
         self.connection.register("_fetched", texts)
-        self.connection.execute(f"INSERT INTO {local_name(key)} {rows}")
+        self.connection.execute(f"INSERT INTO {local_name(key)} BY NAME {rows}")
         self.connection.unregister("_fetched")
 
 
@@ -116,9 +119,9 @@ def local_name(key: TableKey) -> str:
     return ".".join(map(quote, key))
 
 
-def own_columns(holding: Holding) -> list[PlacedColumn]:
+def own_columns(placed: Placed) -> list[PlacedColumn]:
     """A table's columns without the labels of saved levels, which only the server stores."""
-    return [each for each in holding.placed.columns if not each.name.startswith(SAVED_LEVEL)]
+    return [each for each in placed.columns if not each.name.startswith(SAVED_LEVEL)]
 
 
 def _parsed(text: str, column: PlacedColumn) -> str:

@@ -1,0 +1,176 @@
+"""Tables that already live in the warehouse's engine. They are described, never copied or written.
+
+Each becomes a SELECT over the user's table, with the checks that a reader repeats for each version.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import fields, replace
+
+from olapkit.errors import OlapError
+from olapkit.layout import calendars
+from olapkit.layout.tables import ROW, column, part_table, quote
+from olapkit.loading import members
+from olapkit.loading.feeds import Feed
+from olapkit.loading.statements import SOURCE, listed
+from olapkit.loading.store import Store
+from olapkit.loading.work import Work
+from olapkit.schema.cleaning import Loading
+from olapkit.schema.expressions import to_sql
+from olapkit.schema.model import Dimension, Fact
+from olapkit.storage.remote.borrowing import Borrowed, Guard, origin_name
+from olapkit.storage.remote.draft import RemoteDraft
+
+_NO_SOURCE = f"CAST(NULL AS INTEGER) AS {SOURCE}"
+
+
+def adopt(work: Work, feed: Feed) -> None:
+    """Describe a feed's table as it is now. It counts as rewritten unless its version stands."""
+    draft, store = work.draft, Store(work, feed)
+    if not isinstance(draft, RemoteDraft):
+        cause = f"'{feed.name}' is a table in place, but this warehouse is not on a server."
+        fix = "build into the URL of the server that has it, or give the source a 'url' to copy it."
+        raise OlapError("in-place", cause, fix)
+    parts = [part_table(feed.table, join.name) for join in feed.joins]
+    if not all(map(work.is_in_place, [feed.table, *parts])):
+        cause = f"Some of '{feed.name}' and its joins are tables in place, and some are not."
+        raise OlapError("in-place", cause, "make all of them tables in place, or none.")
+    for setting in _unsupported(feed):
+        raise _refusal(feed, setting)
+    origin, version = draft.reflect(feed.sources[0].table or "", feed.columns)
+    old = draft.borrowed.get(feed.table)
+    is_same = old and version and (old.origin, old.version) == (origin, version)
+    if is_same and not work.has_new_schema and not any(map(work.has_changed, parts)):
+        return
+    store.drop()
+    draft.borrowed.pop(feed.table, None)
+    store.reshape({each.name: each.type for each in origin.columns})
+    key = store.spelled(feed.key)
+    is_fact = isinstance(feed.owner, Fact) and not feed.is_part
+    known = " AND ".join(f"{quote(name)} IS NOT NULL" for name in key if not is_fact) or "true"
+    rows = f"FROM {origin_name(feed.table)} WHERE {known}"
+
+    def select(number: str) -> str:
+        return store.joined(f"SELECT {listed(store.own)}, {number} AS {ROW}, {_NO_SOURCE} {rows}")
+
+    unique = Guard(
+        f"SELECT {listed(key)} {rows} GROUP BY {listed(key)} HAVING count(*) > 1 LIMIT 1",
+        "duplicate-key",
+        f"The key {', '.join(key)} = {{}} of '{feed.name}' is a duplicate in {origin.written}.",
+        "keep one row for each key, or make 'key' the columns that tell the rows apart.",
+    )
+    numbered = select(f"row_number() OVER (ORDER BY {listed(key or store.own)}) - 1")
+    guards = (unique,) if key else ()
+    borrowed = Borrowed(
+        tuple(parts), origin, version, numbered, select("CAST(NULL AS BIGINT)"), guards=guards
+    )
+    draft.borrow(feed.table, borrowed, work.schema)
+    count = draft.ask(feed.table, f"SELECT count(*) FROM {quote(feed.table)}")[0][0].as_py()
+    work.tables[feed.table] = replace(store.stored, rows=count)
+    if is_fact:  # a repeat among facts changes no sum, and is too dear to look for at each version
+        draft.borrowed[feed.table] = replace(borrowed, guards=())
+
+
+def _unsupported(feed: Feed) -> Iterator[str]:
+    """The settings that only a stored table can have."""
+    owner, plain = feed.owner, Loading()
+    spelled = {"missing_by_column": "missing", "quarantine": "on_error"}
+    for name in (each.name for each in fields(Loading)):
+        if getattr(feed.loading, name) != getattr(plain, name):
+            yield f"'{spelled.get(name, name)}'"
+    if len(feed.sources) > 1:
+        yield "several sources"
+    if feed.history:
+        yield "'history'"
+    if not feed.is_part:
+        if isinstance(owner, Dimension) and owner.parent:
+            yield "'parent'"
+        if isinstance(owner, Fact) and owner.partition:
+            yield "'partition'"
+        if any(level.pick for level in owner.levels.values()):
+            yield "a level with 'pick'"
+
+
+def _refusal(feed: Feed, setting: str) -> OlapError:
+    cause = f"'{feed.name}' rests on a table in place, so it cannot have {setting}."
+    fix = "do that in a view on the server, or copy the table by giving its source a 'url'."
+    return OlapError("in-place", cause, fix, feed.place)
+
+
+def follow(work: Work) -> None:
+    """Let the dimensions without a source follow the facts that are in place."""
+    draft = work.draft
+    assert isinstance(draft, RemoteDraft)
+    kept = {n: each for n, each in draft.borrowed.items() if each.origin and work.is_in_place(n)}
+    draft.borrowed = {name: kept[name] for name in work.feeds if name in kept}
+    for dimension in work.schema.dimensions.values():
+        uses = members.all_uses(work, dimension)
+        reads = tuple(dict.fromkeys(members.referring(work, *use)[0].name for use in uses))
+        if dimension.sources or dimension.clock or not any(map(work.is_in_place, reads)):
+            continue
+        if dimension.calendar:
+            borrowed = Borrowed(years=_lacking_years(work, dimension, uses))
+        else:
+            borrowed = _distinct_values(work, dimension, uses)
+        draft.borrowed[dimension.name] = replace(borrowed, reads=reads)
+
+
+def _lacking_years(work: Work, dimension: Dimension, uses: members.Uses) -> str:
+    """A SELECT of the facts' years, where they are outside the stored calendar."""
+    years = members.listed_years(Store(work, work.feeds[dimension.name]))
+    selects = []
+    for table, via in (members.referring(work, *use) for use in uses):
+        if work.is_in_place(table.name):
+            found = table.require(via[0])
+            rows = f"FROM {quote(table.name)}"
+            if calendars.is_temporal(found.type):  # a range lets the engine skip files and pages
+                rows += f" WHERE {_outside(found.name, years)}"
+            selects.append(members.years_of(dimension, found, rows))
+    return f"""SELECT DISTINCT year FROM ({" UNION ALL ".join(selects)})
+               WHERE year BETWEEN 1 AND 9999 AND year NOT IN ({", ".join(map(str, [0, *years]))})"""
+
+
+def _outside(name: str, years: Sequence[int]) -> str:
+    """The condition for a day that may be outside `years` in some time zone."""
+    value = to_sql(column(name))
+    firsts = [year for year in years if year - 1 not in years]
+    lasts = [year for year in years if year + 1 not in years]
+    tests = (
+        f"({value} < DATE '{first:04}-01-02' OR {value} >= DATE '{last:04}-12-31')"
+        for first, last in zip(firsts, lasts, strict=True)
+    )
+    return " AND ".join(tests) or "true"
+
+
+def _distinct_values(work: Work, dimension: Dimension, uses: members.Uses) -> Borrowed:
+    feed = work.feeds[dimension.name]
+    if dimension.joins or any(level.pick for level in dimension.levels.values()):
+        raise _refusal(feed, "'joins'" if dimension.joins else "a level with 'pick'")
+    own, key = Store(work, feed).own, listed(dimension.key)
+    branches = []
+    for _, table, values, is_known in members.branches(work, dimension, uses)[0]:
+        typed = (
+            f"CAST({quote(values[name]) if name in values else 'NULL'} AS {kind}) AS {quote(name)}"
+            for name, kind in own.items()
+        )
+        branches.append(f"SELECT DISTINCT {', '.join(typed)} FROM {quote(table)} WHERE {is_known}")
+    if not branches:
+        return Borrowed()
+    grouped = f"FROM ({' UNION ALL '.join(branches)}) GROUP BY {key}"
+    others = [name for name in own if name not in dimension.key]
+    values_ = ", ".join([key, *(f"max({name}) AS {name}" for name in map(quote, others))])
+    guards = tuple(
+        Guard(
+            f"SELECT {key} {grouped} HAVING min({quote(name)}) <> max({quote(name)}) LIMIT 1",
+            "several-labels",
+            f"The member {{}} of '{dimension.name}' has several values of '{name}'.",
+            f"add '{name}' to the columns that refer to '{dimension.name}'.",
+        )
+        for name in others
+    )
+    select, lean = (
+        f"SELECT {values_}, {number} AS {ROW}, {_NO_SOURCE} {grouped}"
+        for number in (f"row_number() OVER (ORDER BY {key}) - 1", "CAST(NULL AS BIGINT)")
+    )
+    return Borrowed(select=select, lean=lean, guards=guards)
