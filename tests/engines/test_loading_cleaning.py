@@ -1,0 +1,4 @@
+"""The loader's own tests of cleaning and of changed schemas, with the warehouse on PostgreSQL."""
+
+from tests.engines.test_loading_rules import site  # noqa: F401
+from tests.loading.test_cleaning import *  # noqa: F403
