@@ -19,7 +19,10 @@ from olapkit.mining.web.requests import Requests, matches
 
 INFERRED = -1
 
-_URL = r"(?i)^(?:(?:\w+:)?//(?:www\.)?(?P<host>[^/:?#]+)(?::\d+)?)?(?P<path>/[^?#]*)?(?:[?#]|$)"
+_URL = (
+    r"(?i)^(?:(?:\w+:)?//(?:www\.)?(?P<host>[^/:?#]+)(?::\d+)?)?"
+    r"(?P<path>/[^?#]*)?(?P<query>\?[^#]*)?(?:#|$)"
+)
 
 
 def referring_pages(requests: Requests, site: Sequence[str]) -> tuple[Ints, list[str]]:
@@ -28,9 +31,11 @@ def referring_pages(requests: Requests, site: Sequence[str]) -> tuple[Ints, list
     A referrer without a host is the site's own. One that is no page of the log is not used.
     """
     parts = pc.extract_regex(requests.referrer.members, _URL)
-    host, path = (pc.struct_field(parts, name) for name in ("host", "path"))
+    host, path, query = (pc.struct_field(parts, name) for name in ("host", "path", "query"))
     path = pc.if_else(pc.equal(path, ""), "/", path)
-    places = pc.index_in(path, requests.path.members).fill_null(MISSING).to_numpy()
+    spellings = pc.binary_join_element_wise(path, query, ""), path  # pages may keep their queries
+    found = pc.coalesce(*(pc.index_in(each, requests.path.members) for each in spellings))
+    places = found.fill_null(MISSING).to_numpy()
     pages = np.append(places, MISSING).astype(np.int32)[requests.referrer.codes]
     codes, members = encode(pc.utf8_lower(host))
     hosts = Coded(np.append(codes, MISSING).astype(np.int32)[requests.referrer.codes], members)

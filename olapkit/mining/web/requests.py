@@ -19,12 +19,13 @@ from olapkit.mining.reading import has_cells, level_of, read
 from olapkit.mining.text.helps import explained
 
 SECOND = 10**6
+ROBOTS_TXT = r"^/robots\.txt([?#]|$)"
 
 _NEEDED = ("requested_at", "client", "path")
 _ROLES = (*_NEEDED, "agent", "username", "referrer", "method", "status")
 _ASSETS = (
-    r"(?i)\.(css|m?js|map|json|xml|rss|atom|png|jpe?g|gif|ico|svg|webp|avif|bmp"
-    r"|woff2?|ttf|otf|eot|swf|webmanifest)$|^/robots\.txt$"
+    r"(?i)^[^?#]*\.(css|m?js|map|json|xml|rss|atom|png|jpe?g|gif|ico|svg|webp|avif|bmp"
+    r"|woff2?|ttf|otf|eot|swf|webmanifest)([?#]|$)|" + ROBOTS_TXT
 )
 
 reads_log = explained(

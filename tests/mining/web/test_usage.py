@@ -197,6 +197,18 @@ def test_a_table_with_other_names_is_a_log_too(cube_from):
             mining.visits(query, columns=columns)
 
 
+def test_pages_may_keep_their_queries(log):
+    q = log(
+        request(0, "/?p=1"),
+        request(1, "/site.css?v=2", referrer=f"{SITE}/?p=1"),
+        request(2, "/?p=a.png", referrer=f"{SITE}/?p=1"),
+        request(3, "/?p=3", referrer=f"{SITE}/?p=1"),
+        request(4, "/robots.txt?x", "b"),
+        request(5, "/", "b"),
+    )
+    assert rows(mining.visits(q), "path") == [(["/?p=1", "/?p=a.png", "/?p=1", "/?p=3"],)]
+
+
 def test_the_sample_has_its_planted_visits_and_robots():
     q = olapkit.build(Path(__file__).parents[3] / "schemas/clickstream.yaml").cube()
     assert (len(mining.visits(q)), len(mining.robots(q))) == (300, 2)
