@@ -47,7 +47,47 @@ METHODS: dict[str, str] = {
     "cluster": "clustering.segmenting",
     "choose_k": "clustering.segmenting",
     "assign": "clustering.segmenting",
-    # Graphs, relations, text, web logs, places and media
+    # Graphs and relations
+    "balance": "graphs.theories",
+    "status": "graphs.theories",
+    "triangles": "graphs.theories",
+    "predict_signs": "graphs.sign_prediction",
+    "pagerank": "graphs.structure",
+    "communities": "graphs.structure",
+    "predict_links": "graphs.links",
+    "subgraphs": "graphs.subgraphs",
+    "classify_graphs": "graphs.graph_classes",
+    "foil": "relations.foil",
+    # Text
+    "tokens": "text.vocabulary",
+    "terms": "text.vocabulary",
+    "tfidf": "text.vocabulary",
+    "distinctive_terms": "text.contrasts",
+    "classify_text": "text.classifying",
+    "predict_text": "text.classifying",
+    "cluster_text": "text.themes",
+    "topics": "text.themes",
+    "similar_documents": "text.similarity",
+    "summarize": "text.summaries",
+    # Web usage
+    "robots": "web.crawlers",
+    "visits": "web.visiting",
+    "frequent_paths": "web.usage",
+    "pages_together": "web.usage",
+    "cluster_visits": "web.usage",
+    "next_page": "web.prediction",
+    # Places
+    "spatial_clusters": "spatial.clusters",
+    "spatial_relations": "spatial.relations",
+    "spatial_rules": "spatial.relations",
+    "neighbourhoods": "spatial.surroundings",
+    "moran": "spatial.autocorrelation",
+    "spatial_outliers": "spatial.autocorrelation",
+    # Media
+    "image_features": "media.features",
+    "audio_features": "media.features",
+    "similar_images": "media.searching",
+    "similar_sounds": "media.searching",
 }
 """Each method, and the module that defines it. `olapkit mine` has a command for each."""
 

@@ -1,3 +1,1 @@
 """Rules that span the warehouse's tables."""
-
-METHODS: dict[str, str] = {"foil": "foil"}
