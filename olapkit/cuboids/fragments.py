@@ -160,9 +160,7 @@ class Fragments:
         from olapkit.cuboids.arrays.shortcut import Shortcut
 
         held = self.held(snapshot, memory)
-        return Shortcut(
-            self.cube, held.members, [self], lambda _, cut, parts: held.cells(cut, parts)
-        )
+        return Shortcut(self.cube, held.members, [self], held.cells)
 
     def rows(self, scan: Scan, session: Session) -> scans.Rows:
         if isinstance(scan, _Check):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -15,7 +15,7 @@ from olapkit.cuboids.design import Design
 from olapkit.cuboids.labels import Array, NeedsSql
 from olapkit.cuboids.reduced import Reduced, magnitude
 from olapkit.kernels import slicing
-from olapkit.kernels.fragments import Fragment, candidates
+from olapkit.kernels.fragments import ALL, Fragment, candidates, only_member, picked
 from olapkit.planning.plan import Scan
 from olapkit.planning.terms import COUNT, Part
 from olapkit.storage.database import Snapshot
@@ -36,45 +36,59 @@ class HeldFragments:
 
     def reduce(self, scan: Scan) -> Reduced:
         cut = Slice.of(scan, self.members, range(len(self._store.axes)))
-        cells = self._cells(cut, {part.key: part for part in scan.parts})
+        parts = {part.key: part for part in scan.parts}
+        cells = self._cells(cut, parts, parts)
         return molap.reduce(cells, cut, [part.key for part in scan.parts])
 
-    def cells(self, cut: Slice, parts: Iterable[str]) -> Cells:
+    def cells(self, _: object, cut: Slice, parts: Iterable[str]) -> Cells:
         """Few cells, among which are all that a slice keeps, with these of the store's parts."""
-        return self._cells(cut, {key: self._parts[key] for key in parts})
+        return self._cells(cut, [*parts], self._parts)
 
-    def _cells(self, cut: Slice, parts: Mapping[str, Part]) -> Cells:
-        """The slice loses the filters that all of the cells pass."""
-        get, shares = self._memory.get, cut.shares
-        numbers = {self._homes[axis] for axis in shares} or {0}
-        if not 0 < self._rows * _BYTES_A_ROW * (len(numbers) + len(parts)) <= self._memory.cap:
+    def _cells(self, cut: Slice, keys: Collection[str], parts: Mapping[str, Part]) -> Cells:
+        """The slice loses the filters that all of the cells pass.
+
+        It has plain loops, as each comprehension would add a call to a query of 0.2 ms.
+        """
+        get, shares, homes = self._memory.get, cut.shares, self._homes
+        held: dict[int, Fragment] = {}
+        numbers = set(map(homes.__getitem__, shares)) or {0}
+        if not 0 < self._rows * _BYTES_A_ROW * (len(numbers) + len(keys)) <= self._memory.cap:
             raise NeedsSql
-        held = {number: get((self, number), self._read_fragment, number) for number in numbers}
-        if len(held) == 1:  # Within one fragment, its cells' totals answer without any row.
-            [(number, fragment)] = held.items()
-            totals = {
-                key: get((self, number, key), self._total, part, fragment)
-                for key, part in {COUNT.key: COUNT, **parts}.items()
-            }
-            codes = {axis: level.of_cells for axis, level in fragment.levels.items()}
-            return Cells(len(fragment.starts) - 1, codes, None, totals, totals[COUNT.key])
+        for number in numbers:
+            held[number] = get((self, number), self._read_fragment, number)
+        if len(held) == 1:
+            return self._totals(number, held[number], [parts[key] for key in keys])
 
-        grouped = {each.axis for each in cut.groupings}
-        codes, filters = {}, {}
+        grouped, codes, filters, columns = set(), {}, {}, {}
+        for each in cut.groupings:
+            grouped.add(each.axis)
         for axis, share in shares.items():
-            fragment = held[self._homes[axis]]
+            fragment = held[homes[axis]]
             codes[axis] = fragment.levels[axis].of_rows
-            if axis not in grouped or share[share.argmin()] < 0:
+            if axis not in grouped or only_member(share) != ALL:
                 filters[axis] = fragment, share
-        columns = {key: self._column(part) for key, part in parts.items()}
+        for key in keys:
+            columns[key] = self._column(parts[key])
         if not filters:
             return Cells(self._rows, codes, None, columns, holding.TALLY)
-        rows, passed = candidates(filters)
-        for axis in passed - grouped:
-            del shares[axis]
-        codes = {axis: codes[axis].take(rows) for axis in shares}
-        columns = {key: _of_rows(column, rows) for key, column in columns.items()}
-        return Cells(len(rows), codes, None, columns, holding.TALLY)
+        rows, length, passed = candidates(filters)
+        for axis in passed:
+            if axis not in grouped:
+                del shares[axis], codes[axis]
+        for axis in codes:
+            codes[axis] = picked(codes[axis], rows, length)
+        for key in keys:
+            columns[key] = _of_rows(columns[key], rows, length)
+        return Cells(length, codes, None, columns, holding.TALLY)
+
+    def _totals(self, number: int, fragment: Fragment, parts: Iterable[Part]) -> Cells:
+        """Within one fragment, its cells' totals answer without any row."""
+        totals = {
+            part.key: self._memory.get((self, number, part.key), self._total, part, fragment)
+            for part in (COUNT, *parts)
+        }
+        codes = {axis: level.of_cells for axis, level in fragment.levels.items()}
+        return Cells(len(fragment.starts) - 1, codes, None, totals, totals[COUNT.key])
 
     def _order(self) -> holding.FactOrder:
         return self._memory.get(
@@ -108,11 +122,13 @@ class HeldFragments:
         return Fragment.of(np.asarray(lists.offsets), rows, codes, sizes)
 
 
-def _of_rows(column: Column, rows: Array) -> Column:
+def _of_rows(column: Column, rows: Array, length: int) -> Column:
     if column is holding.TALLY:
         return column
     kernel, values, start, valid, scale = column
-    return Column(kernel, values.take(rows), start, valid and _of_rows(valid, rows), scale)
+    return Column(
+        kernel, picked(values, rows, length), start, valid and _of_rows(valid, rows, length), scale
+    )
 
 
 def _of_cells(column: Column, fragment: Fragment) -> Column:

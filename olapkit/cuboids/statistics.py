@@ -74,7 +74,7 @@ def estimate(
 ) -> tuple[Lattice, list[PartSize]]:
     """The survey of a sample: a column of hashes for each axis, then the `measured` values."""
     rows = cube.stored(cube.name).rows
-    codes = [np.unique(each, return_inverse=True)[1] for each in columns[: len(axes)]]
+    codes = [np.unique(each).searchsorted(each) for each in columns[: len(axes)]]
     members = [
         min(_distinct(each, rows), _most_members(cube, axis))
         for each, axis in zip(codes, axes, strict=True)

@@ -9,10 +9,11 @@ unions. Common members, whose lists are too long to intersect, also get a bitmap
 """
 
 import math
-from collections.abc import Mapping, Sequence
+import threading
+from collections.abc import Collection, Mapping, Sequence
 from functools import reduce
 from operator import itemgetter
-from typing import NamedTuple, Self, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,6 +23,8 @@ from olapkit.kernels.native import Codes, Words, ahead, kernel, lowest_bit, poin
 Filter: TypeAlias = NDArray[np.int32]
 """A number for each member of a level, which is negative unless the member is kept."""
 
+ALL = -2
+_STRETCH = 1024
 _COMMON = 64
 """A member is common if it has one row in so many. Its bitmap is then twice its list at most."""
 
@@ -65,35 +68,56 @@ def _bitmap(chosen: NDArray[np.bool_]) -> Words:
     return np.pad(packed, (0, -len(packed) % 8)).view("<i8")
 
 
-def candidates(filters: Mapping[int, tuple[Fragment, Filter]]) -> tuple[Words, set[int]]:
-    """Rows among which are all that pass one or more filters, and the levels that they do pass."""
+class _Scratch(threading.local):
+    """A thread's room for an intersection. Fresh memory would cost more than the work."""
+
+    words, rows = np.empty(0, np.int64), np.empty(0, np.uint32)
+
+
+_scratch = _Scratch()
+
+
+def candidates(
+    filters: Mapping[int, tuple[Fragment, Filter]],
+) -> tuple[Codes, int, Collection[int]]:
+    """A list of rows among which are all that pass the filters, its length, and the levels that
+    they do pass. The list is in no order, and lasts until this thread asks again.
+    """
     bitmaps: dict[int, Words] = {}
     counts, rare = [], {}
     for level, (fragment, kept) in filters.items():
-        own, only = fragment.levels[level], _only_member(kept)
-        if only in own.bitmaps:
-            bitmaps[level] = own.bitmaps[only]
-            counts.append(own.counts[only])
-        elif only < 0 and (codes := _members(kept)) and own.bitmaps.keys() >= codes:
-            bitmaps[level] = reduce(np.bitwise_or, map(own.bitmaps.__getitem__, codes))
-            counts.append(sum(map(own.counts.__getitem__, codes)))
+        _, _, sizes, common = fragment.levels[level]
+        if (only := only_member(kept)) in common:
+            bitmaps[level] = common[only]
+            counts.append(sizes[only])
+        elif only < 0 and (codes := _members(kept)) and common.keys() >= codes:
+            bitmaps[level] = reduce(np.bitwise_or, map(common.__getitem__, codes))
+            counts.append(sum(map(sizes.__getitem__, codes)))
         else:
             rare[id(fragment)] = fragment
+    total = len(fragment.rows)
+    if len(rows := _scratch.rows) < total:
+        rows = _scratch.rows = np.empty(total, np.uint32)
+        _scratch.words = np.empty(2 * _STRETCH, np.int64)
     if rare:
         length, fragment, cells = min(
             (_cells(each, filters) for each in rare.values()), key=itemgetter(0)
         )
-        total = len(fragment.rows)
         if length <= total * math.prod(count / total for count in counts):
-            rows = np.empty(length, np.int64)
             _join_lists(fragment.starts, fragment.rows, cells, rows)
-            return rows, filters.keys() & fragment.levels.keys()
+            return rows, length, filters.keys() & fragment.levels.keys()
     first, *rest = bitmaps.values()
-    while len(rest) > 3:
+    while len(rest) > 4:
         first = first & rest.pop()
-    rows, scratch = np.empty(min(counts), np.int64), np.empty(2 * len(first), np.int64)
-    second, third, fourth, *_ = *rest, first, first, first
-    return rows[: _intersect(first, second, third, fourth, scratch, rows)], set(bitmaps)
+    b, c, d, e, *_ = *rest, first, first, first, first
+    return rows, _intersect(first, b, c, d, e, _scratch.words, rows), bitmaps
+
+
+def picked(values: NDArray[Any], rows: Codes, length: int) -> NDArray[Any]:
+    """The values of the first `length` rows of a list."""
+    found = np.empty(length, values.dtype)
+    _pick(values, rows, found)
+    return found
 
 
 def _cells(
@@ -114,35 +138,53 @@ def _members(kept: Filter) -> set[int]:
 
 
 @kernel
-def _only_member(kept: Filter) -> int:
-    """The one member that a filter keeps, or -1 if it keeps none or several."""
+def only_member(kept: Filter) -> int:
+    """The one member that a filter keeps, or else ALL if it keeps all, or else -1."""
     found, count = 0, 0
     for member in range(len(kept)):
         if kept[member] >= 0:
             found, count = member, count + 1
-    return found if count == 1 else -1
+    return found if count == 1 else ALL if count == len(kept) else -1
 
 
 @kernel
-def _intersect(a: Words, b: Words, c: Words, d: Words, scratch: Words, rows: Words) -> int:
-    """List the rows that are in all four bitmaps, and count them."""
-    words, firsts, out = pointer(scratch), ahead(pointer(scratch), len(a)), pointer(rows)
-    used = found = 0
-    for at in range(len(a)):  # No branch could be predicted here.
-        bits = pointer(a)[at] & pointer(b)[at] & pointer(c)[at] & pointer(d)[at]
-        words[used], firsts[used] = bits, at * 64
-        used += bits != 0
-    for at in range(used):
-        bits = words[at]
-        while bits:
-            out[found] = firsts[at] + lowest_bit(bits)
-            found += 1
-            bits &= bits - 1
+def _intersect(
+    a: Words, b: Words, c: Words, d: Words, e: Words, scratch: Words, rows: Codes
+) -> int:
+    """List the rows that are in all five bitmaps, and count them.
+
+    No branch on a word's bits could be predicted. So each round takes one bit from every word of a
+    stretch, and keeps the words that have more. Stretches keep neighbours close in the list.
+    """
+    words, firsts, out = pointer(scratch), ahead(pointer(scratch), _STRETCH), pointer(rows)
+    found = 0
+    for start in range(0, len(a), _STRETCH):
+        used = 0
+        for at in range(start, min(start + _STRETCH, len(a))):
+            bits = pointer(a)[at] & pointer(b)[at] & pointer(c)[at]
+            bits &= pointer(d)[at] & pointer(e)[at]
+            words[used], firsts[used] = bits, at * 64
+            used += bits != 0
+        while used:
+            left = 0
+            for at in range(used):
+                bits, first = words[at], firsts[at]
+                out[found + at] = first + lowest_bit(bits)
+                bits &= bits - 1
+                words[left], firsts[left] = bits, first
+                left += bits != 0
+            found, used = found + used, left
     return found
 
 
 @kernel
-def _join_lists(starts: Words, lists: Codes, cells: Words, rows: Words) -> None:
+def _pick(values: NDArray[Any], rows: Codes, found: NDArray[Any]) -> None:
+    for at in range(len(found)):
+        pointer(found)[at] = pointer(values)[pointer(rows)[at]]
+
+
+@kernel
+def _join_lists(starts: Words, lists: Codes, cells: Words, rows: Codes) -> None:
     out, found = pointer(rows), 0
     for index in range(len(cells)):
         for at in range(starts[cells[index]], starts[cells[index] + 1]):
