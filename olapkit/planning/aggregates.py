@@ -8,8 +8,7 @@ from functools import cache
 from sqlglot import exp
 
 from olapkit.errors import OlapError
-from olapkit.planning.bound import Expression, fill
-from olapkit.planning.filters import is_integer
+from olapkit.planning.bound import Expression, fill, is_integer
 from olapkit.planning.names import Cube
 from olapkit.planning.terms import Aggregate, Formula, Part, Term
 from olapkit.schema.expressions import DUCKDB, function_name, is_aggregate, to_sql

@@ -5,6 +5,7 @@ Trees held here are shared between queries and never changed: `fill` hands out c
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,6 +14,12 @@ from typing import Any, NamedTuple
 from sqlglot import exp
 
 from olapkit.schema.expressions import is_volatile, operand, to_sql
+
+FRACTION = re.compile(r"-?[0-9]{0,19}\.[0-9]{1,19}")
+
+
+def is_integer(sql_type: str) -> bool:
+    return sql_type.endswith(("INT", "INTEGER"))
 
 
 def hole(index: int) -> exp.Placeholder:

@@ -10,7 +10,7 @@ from typing import Any
 from sqlglot import exp
 
 from olapkit.errors import OlapError
-from olapkit.planning.bound import BoundLevel, Condition, Cut, Expression, any_of, hole
+from olapkit.planning.bound import BoundLevel, Condition, Cut, Expression, any_of, hole, is_integer
 from olapkit.planning.names import Cube
 from olapkit.planning.request import Request, Selection
 from olapkit.schema import expressions
@@ -150,7 +150,3 @@ def _as_type(value: Any, sql_type: str, level: str) -> Any:
     except (ValueError, TypeError, ArithmeticError):
         cause = f"'{value}' cannot be a member of '{level}', whose type is {sql_type}."
         raise OlapError("bad-member", cause, f"write a value like {example}.") from None
-
-
-def is_integer(sql_type: str) -> bool:
-    return sql_type.endswith(("INT", "INTEGER"))

@@ -15,12 +15,14 @@ from olapkit.layout.levels import level_sql
 from olapkit.layout.tables import StoredTable
 from olapkit.planning import predicates
 from olapkit.planning.bound import (
+    FRACTION,
     BoundLevel,
     Condition,
     Expression,
     Field,
     any_of,
     hole,
+    is_integer,
     is_known,
     when,
 )
@@ -160,7 +162,20 @@ class Cube:
                 )
             return resolve(node) if isinstance(node, exp.Column) else node
 
-        return Expression(tree.transform(bind), list(fields))
+        template = tree.transform(bind)
+        self._unquote_fractions(template, list(fields))
+        return Expression(template, list(fields))
+
+    def _unquote_fractions(self, template: exp.Expr, fields: Sequence[Field]) -> None:
+        """The engine would round the text '1.239' to the type of the number that it meets."""
+        for node in list(template.find_all(exp.Literal)):
+            test = node.parent
+            if node.is_string and isinstance(test, exp.Predicate) and FRACTION.fullmatch(node.name):
+                other = test.args.get("expression") if node is test.this else test.this
+                is_bound = not test.find_ancestor(exp.Lambda, exp.Comprehension)
+                kind = self.type_of(Expression(other.copy(), fields)) if other and is_bound else ""
+                if kind.startswith("DECIMAL") or is_integer(kind):
+                    node.replace(exp.Literal.number(node.name))
 
     def resolve(self, parts: Sequence[str], *, columns_first: bool = False) -> BoundLevel:
         """What a name of one to three parts means."""

@@ -11,8 +11,16 @@ from olapkit.layout import tables as layout
 from olapkit.layout.tables import column
 from olapkit.planning import star
 from olapkit.planning.aggregates import filtered, template
-from olapkit.planning.bound import Expression, all_of, fill, is_known, literal, same, when
-from olapkit.planning.filters import is_integer
+from olapkit.planning.bound import (
+    Expression,
+    all_of,
+    fill,
+    is_integer,
+    is_known,
+    literal,
+    same,
+    when,
+)
 from olapkit.planning.names import Cube
 from olapkit.planning.plan import Scan, Window
 from olapkit.planning.star import named

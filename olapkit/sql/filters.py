@@ -10,7 +10,7 @@ from typing import Any
 
 from sqlglot import exp
 
-from olapkit.planning.filters import is_integer
+from olapkit.planning.bound import is_integer
 from olapkit.planning.request import Request, Selection
 from olapkit.schema.expressions import to_sql
 from olapkit.sql.names import Names, text_of

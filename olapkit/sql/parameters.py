@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import date, datetime, time, timedelta
@@ -17,13 +16,12 @@ from sqlglot.errors import TokenError
 from sqlglot.tokenizer_core import TokenType
 
 from olapkit.errors import OlapError, suggest
-from olapkit.planning.bound import call, literal
+from olapkit.planning.bound import FRACTION, call, literal
 from olapkit.schema.expressions import DUCKDB, MAX_LENGTH, operand
 from olapkit.schema.statements import parse_select
 
 _LISTS = (list, tuple, set, frozenset, range)
 _OPENERS = {TokenType[name] for name in ("SELECT", "DISTINCT", "L_PAREN", "NOT", "CASE", "DASH")}
-_FRACTION = re.compile(r"-?[0-9]{0,19}\.[0-9]{1,19}")
 _NUMERIC = (exp.LT, exp.LTE, exp.GT, exp.GTE, exp.Between, exp.Add, exp.Sub, exp.Mul, exp.Div)
 
 
@@ -39,7 +37,7 @@ def parse(text: str, parameters: Any = None) -> exp.Expr:
     tree = tree.copy()
     for node in list(tree.find_all(exp.Placeholder)):
         value, parent = _plain(values[node.name]), node.parent
-        if isinstance(value, str) and isinstance(parent, _NUMERIC) and _FRACTION.fullmatch(value):
+        if isinstance(value, str) and isinstance(parent, _NUMERIC) and FRACTION.fullmatch(value):
             value = Decimal(value)  # as text, it would be rounded to the other side's type
         if isinstance(parent, exp.In) and node.arg_key != "this" and isinstance(value, _LISTS):
             others = [each for each in parent.expressions if each is not node]
@@ -63,8 +61,10 @@ def constant(value: Any) -> exp.Expr:
     value = _plain(value)
     if isinstance(value, datetime):
         return _typed(value, "timestamptz" if value.tzinfo else "timestamp")
-    if isinstance(value, date | time | UUID):
-        return _typed(value, {date: "date", time: "time"}.get(type(value), "uuid"))
+    if isinstance(value, time):
+        return _typed(value, "timetz" if value.tzinfo else "time")
+    if isinstance(value, date | UUID):
+        return _typed(value, "date" if isinstance(value, date) else "uuid")
     if isinstance(value, timedelta):
         return call("to_microseconds", exp.convert(value // timedelta(microseconds=1)))
     if isinstance(value, bytes | bytearray | memoryview):

@@ -11,7 +11,7 @@ from olapkit.layout import tables as layout
 from olapkit.planning.names import Model
 from olapkit.planning.request import Request
 from olapkit.schema.expressions import guard_division
-from olapkit.schema.statements import refuse_hidden_reads, tables_read
+from olapkit.schema.statements import tables_read
 from olapkit.sql.lineage import Lineage, Origin
 from olapkit.sql.names import shown, unclear
 from olapkit.sql.selects import CubeSelect, plain_limit
@@ -51,7 +51,6 @@ class Composed(NamedTuple):
 def translate(model: Model, tree: exp.Expr, fetch: Fetch) -> Picked | Composed:
     """Translate a statement, which is left as it is. `fetch` runs the subqueries of filters."""
     tree, saved = without_schemas(tree)
-    refuse_hidden_reads(tree)
     tables_read(tree, [*tables(model), *saved])
     tree = without_stars(model, tree)
     found = list(_cube_selects(model, tree))

@@ -285,3 +285,21 @@ def test_new_facts_are_added_to_cuboids_not_computed_with_the_old(sales):
     assert {each.added for each in warehouse.state().router.store("sales").cuboids} == {1}
     assert rows(sales.by("date.year")) == [[2024, 21], [2025, 24]]
     assert warehouse.verify()
+
+
+@pytest.mark.parametrize(
+    ("condition", "count"),
+    [
+        ("price = '1.239'", 0),
+        ("'1.24' = price", 1),
+        ("price in ('1.239', '-2.00')", 1),
+        ("n < '2.4'", 2),
+        ("n + 1 between '1.5' and '2.5'", 1),
+        ("code = '1.20'", 1),
+    ],
+)
+def test_a_quoted_number_is_not_rounded_to_fit_a_column(make, condition, count):
+    schema = "facts: {sales: {source: sales.csv, columns: {code: text}}}"
+    warehouse = make(schema, sales="price,n,code;1.24,1,1.2;-2.00,2,1.20")
+    assert rows(warehouse.cube().measures("count").where(condition)) == [[count]]
+    assert rows(warehouse.sql(f"SELECT count(*) FROM sales WHERE {condition}")) == [[count]]
