@@ -93,11 +93,14 @@ def accuracy(*names: str) -> None:
             )
 
 
-def exported(q: olapkit.Query, target: str = TARGET) -> tuple[pd.DataFrame, np.ndarray]:
+def exported(
+    q: olapkit.Query, target: str = TARGET, *, ordered: bool = False
+) -> tuple[pd.DataFrame, np.ndarray]:
     """Numbers leave as doubles, which spares pandas the slow decimals."""
     columns = {f"c{at}": name for at, name in enumerate(CATEGORIES)}
     columns |= {f"n{at}": f"CAST({name} AS DOUBLE)" for at, name in enumerate(NUMBERS)}
-    frame = q.drill_through(y=target, **columns).unordered().to_pandas()
+    rows = q.drill_through(y=target, **columns)
+    frame = (rows if ordered else rows.unordered()).to_pandas()
     y = frame.pop("y")
     return frame, y.to_numpy() if y.dtype == float else pd.factorize(y, sort=True)[0]
 

@@ -45,20 +45,20 @@ class Race(NamedTuple):
 
 
 LEARNERS = {
-    "logistic": Race(400_000, linear_model.LogisticRegression(max_iter=1000), {}),
+    "logistic": Race(300_000, linear_model.LogisticRegression(max_iter=1000), {}),
     "regression": Race(2_000_000, linear_model.LinearRegression(), {}),
-    "svm": Race(10_000, svm.SVC(), {}),
-    "mlp": Race(100_000, MLPClassifier((32,), early_stopping=True, random_state=0), {}),
-    "knn": Race(40_000, KNeighborsClassifier(), {}),
+    "svm": Race(12_000, svm.SVC(), {}),
+    "mlp": Race(60_000, MLPClassifier((32,), early_stopping=True, random_state=0), {}),
+    "knn": Race(30_000, KNeighborsClassifier(), {}),
     "random-forest": Race(50_000, ensemble.RandomForestClassifier(n_jobs=-1, random_state=0), {}),
     "boosting": Race(
-        100_000, ensemble.HistGradientBoostingClassifier(early_stopping=False), {"trees": 100}
+        70_000, ensemble.HistGradientBoostingClassifier(early_stopping=False), {"trees": 100}
     ),
 }
 CLUSTERERS = {
     "kmeans": Race(300_000, cluster.KMeans(K, n_init=10, random_state=0).fit_predict, {"k": K}),
     "minibatch-kmeans": Race(
-        3_000_000,
+        600_000,
         cluster.MiniBatchKMeans(
             K, batch_size=4096, n_init=3, reassignment_ratio=0, random_state=0
         ).fit_predict,
@@ -67,17 +67,17 @@ CLUSTERERS = {
     "gaussian-mixture": Race(
         100_000, GaussianMixture(K, n_init=3, random_state=0).fit_predict, {"k": K}
     ),
-    "agglomerative": Race(9_000, lambda x: fcluster(linkage(x, "ward"), K, "maxclust"), {"k": K}),
+    "agglomerative": Race(8_000, lambda x: fcluster(linkage(x, "ward"), K, "maxclust"), {"k": K}),
     "dbscan": Race(
-        150_000,
+        200_000,
         cluster.DBSCAN(0.08, min_samples=6).fit_predict,
         {"radius": 0.08, "min_points": 6, "scale": "z-score"},
         width=3,
     ),
 }
 REDUCERS = {
-    "pca": Race(20_000, PCA(0.95).fit_transform, {}, width=1500),
-    "pca-tall": Race(1_500_000, PCA(0.95).fit_transform, {}, width=100),
+    "pca": Race(1_500_000, PCA(0.95).fit_transform, {}, width=100),
+    "pca-wide": Race(5_000, PCA(0.95).fit_transform, {}, width=1000),
 }
 
 
@@ -101,10 +101,13 @@ def learn(facts: olapkit.Query, name: str, race: Race, runs: int) -> Times:
     ours(facts.where("l_orderkey < 999"))
     for at in range(runs):
         q = facts.where(f"l_orderkey between {at * race.rows} and {(at + 1) * race.rows}")
-        frame, y = exported(q, f"CAST({AMOUNT} AS DOUBLE)" if name == "regression" else TARGET)
+        frame, y = exported(
+            q, f"CAST({AMOUNT} AS DOUBLE)" if name == "regression" else TARGET, ordered=True
+        )
         some, numbers = frame[:CHECKED].copy(), frame.select_dtypes("number")
         frame[list(numbers)] = scaled(numbers)
-        x = np.ascontiguousarray(pd.get_dummies(frame).to_numpy(float))
+        coded = pd.concat([pd.get_dummies(frame[[name]]) for name in frame], axis=1)
+        x = np.ascontiguousarray(coded.to_numpy(float))
         (their_time, (rival, _)), (our_time, (model, _)) = timed(theirs, x, y), timed(ours, q)
         rows = some.set_axis([each.name for each in model.features], axis=1)
         scores, y = model.scores(model.converted(rows)), y[:CHECKED]
