@@ -73,7 +73,7 @@ def read_batch(
         keep_misfits=rules.quarantine,
         not_text=[name for name in expected if column_key(name) not in derived],
         spellings=[*used_columns(work.schema, feed), *rules.defaults, *store.own],
-        stored_in=store.name if store.exists else None,
+        stored_in=store.whole if store.exists else None,
         values=rules.values,
     )
     with stage_new_rows(store, arrivals, read) as staged:

@@ -133,6 +133,11 @@ class Store:
         ((_, *found),) = self.work.rows(f"SELECT count(*){spans} FROM ({rows})")
         return {name: (span[0], span[1]) for name, span in zip(names, found, strict=True) if span}
 
+    def whole(self) -> str:
+        """The table's name, for a statement that `Work` does not run."""
+        self.work.draft.fetch(self.feed.table)
+        return self.name
+
     def near(self, rows: str, columns: Mapping[str, str]) -> str:
         """The table's name, for a statement that needs only the rows which equal one of `rows`."""
         if self.work.draft.away(self.feed.table) and self.work.first(f"FROM ({rows})"):

@@ -22,6 +22,7 @@ _KEYS = {
     "path": ("path", "format", *_LAYOUT_KEYS, *_SPELLING_KEYS),
     "url": ("url", "table", "query", "watermark", *_SPELLING_KEYS),
     "sql": ("sql",),
+    "table": ("table",),
 }
 _CHARACTER_NAMES = {
     "tab": "\t",
@@ -61,6 +62,8 @@ _PASSWORDS = (
 @dataclass(frozen=True, slots=True)
 class Source:
     """Files (`path`), a database (`url`) or a SELECT over the schema's other tables (`sql`).
+
+    A `table` without a `url` is a table in place, on the warehouse's own server.
 
     Text is as the schema wrote it, with `${NAME}` unexpanded. A setting that is None is worked out
     from the data.
@@ -145,10 +148,11 @@ def _parse_source(node: Node) -> Source | None:
             node.reject("bad-source", f"'{node.name}' is a URL, not a path.", fix)
             return None
         return Source(path=path, place=node.place) if path else None
-    kinds = [kind for kind in _KEYS if node[kind]]
+    kinds = [kind for kind in _KEYS if node[kind] and kind != "table"]
+    kinds = kinds or (["table"] if node["table"] else [])
     if len(kinds) != 1:
         node.allow(*dict.fromkeys(key for keys in _KEYS.values() for key in keys))
-        cause = f"'{node.name}' needs exactly one of 'path', 'url' and 'sql'."
+        cause = f"'{node.name}' needs exactly one of 'path', 'url' and 'sql', or just 'table'."
         node.reject("bad-source", cause, "write, for instance, {path: sales.csv}.")
         return None
     node.allow(*_KEYS[kinds[0]])

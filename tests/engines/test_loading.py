@@ -176,6 +176,13 @@ def test_new_keys_joins_members_and_saves_fetch_no_old_facts(postgres_url, shop,
         assert totals(warehouse, "state") == {"open": 5, "paid": 30}
 
 
+def test_a_wider_type_makes_room_for_values_that_were_not_fetched(postgres_url, shop):
+    with olapkit.build(shop, postgres_url) as warehouse:
+        warehouse.load("sales", sale(date(2025, 3, 1), 10**18))
+        warehouse.load("sales", sale(date(2026, 3, 1), Decimal("0.25")))
+        assert totals(warehouse, "date.year") == {2024: 30, 2025: 10**18, 2026: Decimal("0.25")}
+
+
 def test_many_appends_leave_few_tables(postgres_url, shop, monkeypatch):
     monkeypatch.setenv("OLAPKIT_KEEP_SECONDS", "0")
     with olapkit.build(shop, postgres_url) as warehouse:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate
 from typing import Any, Self
@@ -78,12 +78,12 @@ def stage(
     values: Mapping[str, Mapping[str, str | None]] | None = None,
     not_text: Collection[str] = (),
     spellings: Collection[str] = (),
-    stored_in: str | None = None,
+    stored_in: Callable[[], str] | None = None,
 ) -> Staged:
     """Read one or more inputs, whose columns are matched by name.
 
     A `declared` type holds. A `stored` one widens as needed, but only integers widen to text;
-    `stored_in` is the table, in SQL, that has the stored values. The columns in `not_text` hold
+    `stored_in` gives the table, in SQL, with the stored values. The columns in `not_text` hold
     numbers or dates even if some values are neither. A column is named as in any of these arguments
     or in `spellings`. A value that does not fit is an error, unless `keep_misfits`.
     """

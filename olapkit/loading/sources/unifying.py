@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 import duckdb
@@ -20,7 +20,9 @@ from olapkit.loading.sources.opening import reading
 
 
 def common_types(
-    parts: Sequence[Conversion], connection: duckdb.DuckDBPyConnection, stored_in: str | None
+    parts: Sequence[Conversion],
+    connection: duckdb.DuckDBPyConnection,
+    stored_in: Callable[[], str] | None,
 ) -> dict[str, str | None]:
     """The type of each column over all inputs; None if it has no values."""
     holders: dict[str, list[tuple[Conversion, str]]] = {}
@@ -37,29 +39,28 @@ def common_types(
             type_ = (type_ or own) if merged == TEXT and wanted.insist else merged
         if type_ and not wanted.type:
             holding = [(p.scratch.cursor, f"({p.rows})", c, p.readings[c].type) for p, c in found]
-            if wanted.stored:
-                holding.append((connection, stored_in or "", identifier(name), wanted.stored))
-            type_ = _narrowed(type_, holding)
+            narrow = _narrow(type_)
+            if narrow and type_ not in (wanted.stored, *(own for *_, own in holding)):
+                if stored_in and wanted.stored and not always_fits(wanted.stored, narrow):
+                    holding.append((connection, stored_in(), identifier(name), wanted.stored))
+                type_ = narrow if all(_fits(narrow, *each) for each in holding) else type_
         types[name] = type_
     return types
 
 
-def _narrowed(
-    type_: str, holding: Sequence[tuple[duckdb.DuckDBPyConnection, str, str, str | None]]
-) -> str:
-    """A 64-bit decimal in place of a wider one that the types call for, if the values allow."""
+def _narrow(type_: str) -> str | None:
+    """A 64-bit decimal to take in place of a wider one, if the values allow."""
     digits = digits_of(type_)
-    if not digits or not digits[1] <= FAST_DIGITS < sum(digits):
-        return type_
-    if any(own == type_ for *_, own in holding):
-        return type_
-    narrow = f"DECIMAL({FAST_DIGITS},{digits[1]})"
-    for connection, relation, column, own in holding:
-        lost = f"{column} IS NOT NULL AND TRY_CAST({column} AS {narrow}) IS NULL"
-        select = f"SELECT 1 FROM {relation} WHERE {lost} LIMIT 1"
-        if own and relation and connection.execute(select).fetchall():
-            return type_
-    return narrow
+    if digits and digits[1] <= FAST_DIGITS < sum(digits):
+        return f"DECIMAL({FAST_DIGITS},{digits[1]})"
+    return None
+
+
+def _fits(
+    narrow: str, connection: duckdb.DuckDBPyConnection, rows: str, column: str, own: str | None
+) -> bool:
+    lost = f"{column} IS NOT NULL AND TRY_CAST({column} AS {narrow}) IS NULL"
+    return not (own and connection.execute(f"SELECT 1 FROM {rows} WHERE {lost} LIMIT 1").fetchall())
 
 
 def conform(part: Conversion, types: Mapping[str, str | None]) -> None:

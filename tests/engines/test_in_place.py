@@ -1,0 +1,186 @@
+"""Cubes over tables that already live in the engine."""
+
+import copy
+from contextlib import closing
+from decimal import Decimal
+
+import pyarrow as pa
+import pytest
+
+import olapkit
+from olapkit.storage.remote.engine import connect
+from olapkit.storage.remote.transport import transport_for
+from olapkit.storage.remote.workshop import Workshop
+
+TABLES = {
+    "orders": """(VALUES
+        (1, DATE '2024-01-05', 1, CAST('web' AS varchar), CAST(10.25 AS decimal(9,2))),
+        (2, DATE '2024-02-05', 2, 'till', 20), (3, DATE '2024-02-06', 9, NULL, 1)
+    ) AS t(id, day, store, channel, amount)""",
+    "stores": "(VALUES (1, 7), (2, 8)) AS t(store, area)",
+    "areas": "(VALUES (7, CAST('North' AS varchar)), (8, 'South')) AS t(area, region)",
+}
+
+
+class Server:
+    """A user's tables, and a schema that describes them."""
+
+    def __init__(self, url, engine):
+        self.url, self.engine = url, engine
+        transport_for(engine).create_schema()
+        for name, rows in TABLES.items():
+            self.run(f"CREATE TABLE @{name} AS SELECT * FROM {rows}")
+        area = {"source": self.source("areas"), "key": "area"}
+        store = {"source": self.source("stores"), "key": "store", "joins": {"area": area}}
+        self.sales = {
+            "source": self.source("orders"),
+            "dimensions": {"date": "day", "store": "store", "channel": "channel"},
+            "measures": {"total": "sum(amount)"},
+        }
+        self.store = store | {"levels": ["region"]}
+        dimensions = {"date": {"calendar": {}}, "store": self.store, "channel": {}}
+        self.schema = {"dimensions": dimensions, "facts": {"sales": self.sales}}
+
+    def source(self, name):
+        return {"table": f"{self.engine.schema}.{name}"}
+
+    def run(self, sql):
+        self.engine.execute(sql.replace("@", f"{self.engine.schema}."))
+
+    def build(self, **options):
+        return olapkit.build(copy.deepcopy(self.schema), self.url, **options)
+
+
+@pytest.fixture
+def server(url):
+    with closing(connect(url)) as engine:
+        yield Server(url, engine)
+
+
+@pytest.fixture
+def postgres(postgres_url):
+    with closing(connect(postgres_url)) as engine:
+        yield Server(postgres_url, engine)
+
+
+def totals(warehouse, level):
+    rows = warehouse.cube("sales").measures("total").by(level).to_arrow()
+    return dict(zip(rows[-2].to_pylist(), map(float, rows[-1].to_pylist()), strict=True))
+
+
+def test_answers_follow_the_tables_without_a_copy_or_a_build(server, monkeypatch):
+    monkeypatch.setattr(Workshop, "_insert", lambda _, key, *rows: pytest.fail(f"fetched {key}"))
+    with server.build() as warehouse:
+        made = warehouse._database._existing().tables
+        assert [name.rpartition("_")[2] for name in made] == ["date"]
+        assert totals(warehouse, "store.region") == {"North": 10.25, "South": 20, None: 1}
+        server.run("INSERT INTO @orders VALUES (4, DATE '2031-07-01', 9, 'phone', 4)")
+        server.run("INSERT INTO @stores VALUES (9, 7)")
+        assert totals(warehouse, "store.region") == {"North": 15.25, "South": 20}
+        assert totals(warehouse, "channel") == {"phone": 4, "till": 20, "web": 10.25, None: 1}
+        assert totals(warehouse, "date.year") == {2024: 31.25, 2031: 4}
+        server.run("INSERT INTO @areas VALUES (7, 'East')")
+        with pytest.raises(olapkit.OlapError, match=r"area = 7 of 'store\.area' is a duplicate"):
+            totals(warehouse, "store.region")
+
+
+def test_cuboids_serve_only_the_iceberg_snapshots_that_they_were_made_from(trino_url):
+    def uses_cuboid():
+        return "cuboid" in str(query.explain()).partition("\n")[0].lower()
+
+    with closing(connect(trino_url)) as engine:
+        server = Server(trino_url, engine)
+        server.sales["materialize"] = {"strategy": "full", "by": ["store.region"]}
+        with server.build() as warehouse:
+            query = warehouse.cube("sales").by("store.region")
+            assert uses_cuboid()
+            server.run("DELETE FROM @orders WHERE id = 3")
+            assert not uses_cuboid()
+            assert totals(warehouse, "store.region") == {"North": 10.25, "South": 20}
+            server.build().close()
+            assert uses_cuboid()
+            assert totals(warehouse, "store.region") == {"North": 10.25, "South": 20}
+
+
+def test_postgres_keeps_no_cuboids_and_no_results_over_a_view(postgres):
+    postgres.run("CREATE VIEW @recent AS SELECT * FROM @orders WHERE id > 1")
+    postgres.sales["source"] = postgres.source("recent")
+    with postgres.build() as warehouse:
+        with pytest.raises(olapkit.OlapError, match="in place"):
+            warehouse.materialize("sales", "full", by=["store.region"])
+        assert totals(warehouse, "date.year") == {2024: 21}
+        postgres.run("UPDATE @orders SET amount = 2")
+        assert totals(warehouse, "date.year") == {2024: 4}
+
+
+def test_rows_levels_and_marts_of_tables_in_place(postgres, tmp_path):
+    postgres.sales["levels"] = {"size": {"column": "amount", "bands": {"equal_width": 2}}}
+    with postgres.build() as warehouse:
+        rows = warehouse.cube("sales").drill_through().to_arrow()
+        assert rows["amount"].to_pylist() == [Decimal("10.25"), 20, 1]
+        assert sorted(totals(warehouse, "size").values()) == [11.25, 20]
+        warehouse.save_level("mood", "store.region", pa.table([["North"], ["cold"]], ["a", "b"]))
+        postgres.run("INSERT INTO @orders VALUES (4, DATE '2024-07-01', 1, 'phone', 4)")
+        assert totals(warehouse, "store.mood") == {"cold": 14.25, None: 21}
+        warehouse.mart(tmp_path / "north.duckdb", slices={"store.region": "North"})
+    with olapkit.open(tmp_path / "north.duckdb") as mart:
+        assert totals(mart, "channel") == {"phone": 4, "web": 10.25}
+
+
+def test_stored_and_borrowed_tables_mix_and_trade_places(postgres, tmp_path):
+    (tmp_path / "sales.csv").write_text("day,store,channel,amount\n2020-01-01,2,post,3\n")
+    in_place = postgres.sales["source"]
+    postgres.build().close()
+    postgres.sales["source"] = str(tmp_path / "sales.csv")
+    with postgres.build() as warehouse:
+        postgres.run("UPDATE @areas SET region = 'West' WHERE area = 8")
+        assert totals(warehouse, "store.region") == {"West": 3}
+        assert totals(warehouse, "channel") == {"post": 3}
+    postgres.sales["source"] = in_place
+    with pytest.raises(olapkit.OlapError, match="--drop"):
+        postgres.build()
+    with postgres.build(drop=True) as warehouse:
+        assert totals(warehouse, "date.year") == {2024: 31.25}
+    assert postgres.engine.rows(f"SELECT count(*) FROM {in_place['table']}") == [(3,)]
+
+
+def test_a_type_that_no_longer_holds_the_values_is_refused(postgres):
+    postgres.run("ALTER TABLE @orders ALTER amount TYPE numeric, ADD tags text[]")
+    with postgres.build() as warehouse:
+        assert totals(warehouse, "date.year") == {2024: 31.25}
+        postgres.run("UPDATE @orders SET amount = 0.125 WHERE id = 1")
+        with pytest.raises(olapkit.OlapError, match="more decimal places"):
+            totals(warehouse, "date.year")
+        postgres.build().close()
+        assert totals(warehouse, "date.year") == {2024: 21.125}
+        postgres.run("ALTER TABLE @orders ALTER store TYPE float")
+        with pytest.raises(olapkit.OlapError, match="no longer integer"):
+            totals(warehouse, "date.year")
+
+
+@pytest.mark.parametrize(
+    ("table", "settings", "words"),
+    [
+        ("store", {"history": True}, "cannot have 'history'"),
+        ("store", {"source": {"table": "no_such.table"}}, "has no table"),
+        ("store", {"source": {"table": "x; DROP TABLE y"}}, "has no table"),
+        ("sales", {"derived": {"twice": "2 * amount"}}, "cannot have 'derived'"),
+        ("sales", {"columns": {"amount": "integer"}}, "keeps its types"),
+        (
+            "sales",
+            {"key": "day", "joins": {"j": {"source": {"sql": "SELECT 1 AS id"}, "key": "id"}}},
+            "or none",
+        ),
+    ],
+)
+def test_what_needs_a_stored_table_is_refused(postgres, table, settings, words):
+    getattr(postgres, table).update(settings)
+    with pytest.raises(olapkit.OlapError, match=words):
+        postgres.build()
+
+
+def test_a_table_in_place_takes_no_load_and_needs_its_server(postgres):
+    with postgres.build() as warehouse, pytest.raises(olapkit.OlapError, match="never writes"):
+        warehouse.load("sales", pa.table({"amount": [1]}))
+    with pytest.raises(olapkit.OlapError, match="not on a server"):
+        olapkit.build(postgres.schema)
