@@ -52,7 +52,7 @@ def materialize(job: RemoteJob, settings: Materialization) -> Store:
 
 
 def _computable(job: RemoteJob, settings: Materialization) -> Materialization:
-    """Where the settings mean all levels or all measures, only those that the engine can compute."""
+    """Where the settings mean all levels or all measures, those that the engine can compute."""
     cube = job.cube
 
     def able(wanted: dict[str, list[Expression]]) -> tuple[str, ...]:

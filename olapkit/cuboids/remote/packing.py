@@ -1,4 +1,4 @@
-"""Fetches cells for arrays. The engine packs them as blocks of CSV, as drivers are slow by the row."""
+"""Fetches cells for arrays. The engine packs them as CSV, since drivers are slow by the row."""
 
 from __future__ import annotations
 

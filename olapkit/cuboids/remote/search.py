@@ -19,8 +19,7 @@ from olapkit.cuboids.iceberg_search import parents_of
 from olapkit.cuboids.remote.job import among, cross, union, values
 from olapkit.layout.tables import column
 from olapkit.planning import scans, star
-from olapkit.planning.bound import BoundLevel, Cut, Expression, any_of, when
-from olapkit.planning.filters import is_integer
+from olapkit.planning.bound import BoundLevel, Cut, Expression, any_of, is_integer, when
 from olapkit.planning.names import Cube
 from olapkit.planning.plan import Scan
 from olapkit.planning.scans import Rows
