@@ -41,7 +41,7 @@ class Rows:
             found = {t: level.name if level else t for t, level in levels.items()}
             return cls(q, table, {t: find_column(table, n) for t, n in found.items()}, identifiers)
         sources, names, identifiers = choose_columns(q, asked)
-        return cls(q, read(q, sources), names, identifiers)
+        return cls(q, read(q, sources).combine_chunks(), names, identifiers)
 
     def column(self, text: str) -> Any:
         return self.table[self.names.get(text, text)]

@@ -156,8 +156,10 @@ class Space:
             out[seen, places[seen]] = self.stretch(feature) / 2 ** (1 / self.power)
         else:
             warped = feature.warped(values)
-            filled = np.where(np.isnan(warped), feature.fill, warped)
-            out[:, 0] = (filled - feature.centre) / feature.unit * self.stretch(feature)
+            moved = warped - feature.centre
+            moved[np.isnan(moved)] = feature.fill - feature.centre
+            moved /= feature.unit
+            np.multiply(moved, self.stretch(feature), out=out[:, 0])
 
     def _directions(self, points: Floats, widths: Sequence[int]) -> Floats:
         """Points of length 1. Rows without a direction share one of their own."""

@@ -84,7 +84,7 @@ class _Groups:
         (centres, places, counts), unknown = self.counts(column), len(feature.members)
         found = np.zeros((len(self.numbers), unknown + 1))
         found[centres.to_numpy(), places.fill_null(unknown).to_numpy().astype(int)] = counts
-        return found.take(self.centres, axis=0)
+        return np.asarray(found[self.centres], float)
 
 
 class StoredClustering(Clustering):

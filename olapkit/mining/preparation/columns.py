@@ -121,8 +121,9 @@ def codes(column: Any, categories: Sequence[str] | None = None) -> Codes:
 
 def replace(table: pa.Table, old: Sequence[str], new: Mapping[str, Any]) -> pa.Table:
     """Put new columns where the first of the old ones stood, or last if there are none."""
-    names = [name for name in table.column_names if name not in old]
-    at = min((table.column_names.index(name) for name in old), default=len(names))
+    own, gone = table.column_names, set(old)
+    names = [name for name in own if name not in gone]
+    at = next((place for place, name in enumerate(own) if name in gone), len(names))
     if taken := sorted(set(names) & set(new)):
         cause = f"Two columns of the result would be called '{taken[0]}'."
         raise OlapError("repeated-name", cause, "give the existing one another name.")

@@ -78,7 +78,8 @@ class Preparation:
             wide = any(isinstance(each, Projection) for each in self.transforms)
             rows = read_inputs(rows, [name for name, _ in self.inputs], self.definitions, wide=wide)
         table = _table(rows)
-        names = {find_column(table, name): name for name, _ in self.inputs}
+        own = set(table.column_names)
+        names = {find_column(table, name): name for name, _ in self.inputs if name not in own}
         return _through(self.transforms, table.rename_columns(names))
 
     def matrix(self, rows: Any) -> columns.Floats:

@@ -332,7 +332,7 @@ def _fit(
     table, names, keys = read_rows(q, [*named, *([target] if target else [])], wide=wide)
     if not table.num_rows:
         raise no_data("The query has no rows to fit a preparation to.")
-    steps = [_renamed(step, names) for step in steps]
+    table, steps = table.combine_chunks(), [_renamed(step, names) for step in steps]
     fitted = Preparation.fit(table, steps, target=target and names[target], keep=keys, seed=seed)
     fitted = replace(fitted, definitions=tuple(text for text in names if title(text) != text))
     prepared = Prepared(q, fitted.apply(table), fitted)
