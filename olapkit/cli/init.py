@@ -1,3 +1,4 @@
+from itertools import takewhile
 from pathlib import Path
 
 import click
@@ -35,6 +36,9 @@ def command(sources: tuple[str, ...], settings: tuple[str, ...], output: Path | 
 
     if not all("=" in setting for setting in settings):
         raise click.BadParameter("write NAME=VALUE, such as dates=dmy.", param_hint="--set")
+    if output and output.exists():
+        fix = "remove it, or name a new file."
+        raise OlapError("unwritable-file", "This file is there already.", fix, Place(str(output)))
     chosen = dict(setting.split("=", 1) for setting in settings)
     text = infer_schema(*sources, settings=chosen, folder=output and output.parent).encode()
     if output is None:
@@ -49,4 +53,6 @@ def command(sources: tuple[str, ...], settings: tuple[str, ...], output: Path | 
             "name a new file in a folder that exists.",
         )
         raise OlapError("unwritable-file", cause, fix, Place(str(output))) from None
+    for line in takewhile(lambda line: line.startswith("# "), text.decode().splitlines()):
+        click.echo(f"Note: {line[2:]}", err=True)
     click.echo(f"Wrote {output}. Next: olapkit build {output} warehouse.duckdb", err=True)

@@ -42,6 +42,7 @@ class Check:
 class Loading:
     """How a table's rows are cleaned, in the order of these fields, and then added."""
 
+    finds_gaps: bool = False  # `missing: auto`
     missing: tuple[str, ...] = ()
     missing_by_column: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     values: Mapping[str, Mapping[str, str | None]] = field(default_factory=dict)
@@ -67,8 +68,10 @@ class History:
 def parse_loading(table: Node) -> Loading:
     """Read the keys of a table that LOADING_KEYS lists."""
     by_column = table["missing"].is_mapping
+    finds_gaps = table["missing"].value == "auto"
     return Loading(
-        missing=() if by_column else table["missing"].texts(),
+        finds_gaps=finds_gaps,
+        missing=() if by_column or finds_gaps else table["missing"].texts(),
         missing_by_column={name: node.texts() for name, node in table["missing"].entries()}
         if by_column
         else {},

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -186,6 +187,12 @@ def _too_large(how: str, place: Place) -> OlapError:
     return OlapError("too-large", f"The document {how}, which is the limit.", "shorten it.", place)
 
 
+def _is_cut_short(node: Any) -> bool:
+    """Whether this is unquoted text with a bracket left open, as of `{a: round(x, 2)}`."""
+    is_plain = isinstance(node.value, str) and not node.style
+    return is_plain and bool(node.value.count("(") > node.value.count(")"))
+
+
 class _Converter:
     """Turns PyYAML's nodes into ours, and counts them, because aliases can multiply."""
 
@@ -211,9 +218,14 @@ class _Converter:
             ]
         return Node(value, name, place, self.mistakes)
 
-    def _mapping(self, node: yaml.Node, depth: int) -> dict[str, Node]:
+    def _mapping(self, node: Any, depth: int) -> dict[str, Node]:
         merged: dict[str, Node] = {}
         own: dict[str, Node] = {}
+        for (_, value), (_, rest) in pairwise(node.value if node.flow_style else ()):
+            if _is_cut_short(value) and rest.value == "":
+                cause = f"Inside {{...}} a comma ends the value, which leaves '{value.value}'."
+                fix = 'put the whole value in "double quotes", or on a line of its own.'
+                raise OlapError("bad-yaml", cause, fix, _place(self.file, value.start_mark))
         for key, value in node.value:
             name = key.value if isinstance(key.value, str) else "?"
             child = self.convert(value, name, _place(self.file, key.start_mark), depth + 1)

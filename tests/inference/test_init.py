@@ -4,6 +4,7 @@ import random
 import shutil
 import sqlite3
 import uuid
+import zipfile
 from collections import Counter
 from contextlib import closing
 from decimal import Decimal
@@ -135,7 +136,7 @@ def test_codes_refer_without_a_name_and_whole_numbers_do_not():
     write("d/flights/jan.csv", "origin,dest,seats\nEWR,LAX,1\nJFK,LAX,NA\n")
     write("d/flights/feb.csv", "origin,dest,seats\nLAX,JFK,2\nJFK,EWR,3\n")
     schema = Inferred("d")
-    assert schema.facts["flights"]["missing"] == ["NA"]
+    assert schema.facts["flights"]["missing"] == {"seats": ["NA"]}
     assert list(schema.dimensions) == ["airport"]
     assert "gates.csv" in schema.text.splitlines()[0]
     assert schema.totals("flights", "seats", "dest.name") == {
@@ -143,6 +144,71 @@ def test_codes_refer_without_a_name_and_whole_numbers_do_not():
         "Kennedy": 2,
         "Newark": 3,
     }
+
+
+def test_na_stays_a_member_among_short_codes_and_places():
+    rows = ["NA,NA,NA,NA", "DE,Europe,N14228,5", "FR,Europe,N24211,7", "DE,Asia,N14228,1"]
+    write("t.csv", "\n".join(["iso,region,tail,amount", *rows]))
+    schema = Inferred("t.csv")
+    assert schema.facts["t"]["missing"] == {"tail": ["NA"], "amount": ["NA"]}
+    assert schema.totals("t", "row_count", "t.iso") == {"NA": 1, "DE": 2, "FR": 1}
+    assert schema.totals("t", "row_count", "t.tail") == {None: 1, "N14228": 2, "N24211": 1}
+
+
+@pytest.mark.parametrize(
+    ("text", "months"),
+    [
+        (
+            "year,month,day,n\n2013,1,31,1\n2013,2,1,2\n2013,,,4",
+            {"2013-01": 1, "2013-02": 2, None: 4},
+        ),
+        ("Year,Month,DayofMonth,n\n2013,1,31,1\n2013,1,2,2", {"2013-01": 3}),
+        ("Sale Year,Sale Month,n\n2013,1,1\n2013,2,2", {"2013-01": 1, "2013-02": 2}),
+        ("year,month,day,date,n\n2013,1,31,2013-01-31,1", {"2013-01": 1}),
+        ("year,month,day,at,n\n2013,12,31,2014-01-01T04:00:00Z,1", {"2013-12": 1}),
+    ],
+)
+def test_a_date_in_parts_goes_to_the_calendar(text, months):
+    write("t.csv", text)
+    schema = Inferred("t.csv")
+    assert list(schema.facts["t"]["dimensions"]) == ["date"]
+    assert schema.totals("t", "n", "date.month") == months
+
+
+@pytest.mark.parametrize("row", ["2013,2,30", "3,2,1"])
+def test_parts_that_spell_no_date_stay_levels(row):
+    write("t.csv", f"year,month,day,n\n{row},1\n")
+    assert Inferred("t.csv").facts["t"]["levels"] == ["year", "month", "day"]
+
+
+def test_a_timestamp_with_a_zone_gets_a_note():
+    write("t.csv", "at,n\n2014-01-01T04:00:00Z,1\n")
+    assert Inferred("t.csv").text.startswith("# t: at falls on days in UTC.")
+
+
+def test_a_time_of_day_is_no_measure_and_a_duration_is():
+    rows = [f"{hour}{hour * 2:02},{hour * 77}" for hour in range(1, 24)]
+    write("t.csv", "\n".join(["dep_time,air_time", *rows]))
+    assert list(Inferred("t.csv").facts["t"]["measures"]) == ["average_air_time", "row_count"]
+
+
+def test_facts_share_a_role_that_both_name():
+    write("d/airports.csv", "faa,name\nEWR,Newark\nJFK,Kennedy\n")
+    write("d/flights.csv", "origin,dest,seats\nEWR,JFK,1\nJFK,EWR,2\nJFK,EWR,2\n")
+    write("d/weather.csv", "origin,rain\nEWR,5\nJFK,7\nJFK,1\n")
+    totals = Inferred("d").totals("flights", "weather.rain", "origin.name")
+    assert totals == {"Newark": 5, "Kennedy": 8}
+
+
+def test_archives_are_read_once_or_named_as_left_out():
+    write("d/rain.csv", "town,mm\nA,1\n")
+    for name in ("rain.csv.zip", "sun.csv.zip", "backup.zip"):
+        with zipfile.ZipFile(f"d/{name}", "w") as archive:
+            archive.write("d/rain.csv")
+    assert list(Inferred("d").facts) == ["rain", "sun"]
+    said = CliRunner().invoke(main, ["init", "d", "-o", "new.yaml"]).stderr
+    assert "Left out d/backup.zip" in said
+    assert "Left out d/rain.csv.zip" in said
 
 
 TABLES = [

@@ -78,3 +78,11 @@ def test_paths_take_variables_and_globs(read, monkeypatch):
     assert [input_.path.name for input_ in found] == ["a.csv", "b.csv", "c.csv"]
     with pytest.raises(OlapError, match=r"write 'a\.csv'"):
         read.inputs("2024/aa.csv")
+
+
+@pytest.mark.parametrize("value", ["make_date(y, m, d)", "decimal(10,2)"])
+def test_a_value_that_a_comma_cuts_short_is_one_mistake(value):
+    with pytest.raises(OlapError, match="a comma ends the value") as caught:
+        parse_yaml(f"derived: {{a: {value}}}", "s.yaml")
+    assert str(caught.value.place) == "s.yaml:1:14"
+    assert parse_yaml(f'{{a: "{value}", b: "(", c: }}', "s.yaml")["a"].text() == value

@@ -2,7 +2,7 @@
 
 `discovery` lists the tables, `profiles` reads and measures them, `links` finds keys and what
 refers to them, and `design` makes facts and dimensions of those, with the help of `hierarchies`,
-`flat` and `measures`. What names suggest is in `words`; the data always has to agree.
+`flat`, `dates` and `measures`. What names suggest is in `words`; the data always has to agree.
 """
 
 from __future__ import annotations

@@ -7,11 +7,11 @@ joined into the fact instead, which then has their dimensions and dates.
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from typing import Any
 
 from olapkit.loading.inference import words
+from olapkit.loading.inference.dates import CALENDAR, assembled_dates, calendar_roles, day_of
 from olapkit.loading.inference.dependencies import Dependencies
 from olapkit.loading.inference.flat import Inner, inner_dimensions, is_event
 from olapkit.loading.inference.hierarchies import (
@@ -29,7 +29,6 @@ from olapkit.loading.inference.stars import Joined, one_or_all, role_names
 from olapkit.loading.sources.columns import TEXT
 from olapkit.storage.engine import Connection
 
-CALENDAR = "date"
 MAX_MEMBERS = 1_000  # of a fact's own level, unless it is a key
 
 _RESERVED = "SELECT keyword_name FROM duckdb_keywords() WHERE keyword_category <> 'unreserved'"
@@ -42,7 +41,7 @@ def design(connection: Connection, tables: Sequence[Table], notes: list[str]) ->
     facts = [table for table in tables if _is_fact(table, referred)] or [
         max(tables, key=lambda table: table.rows)
     ]
-    designer = _Designer(connection)
+    designer = _Designer(connection, facts, notes)
     names = {table: designer.name_fact(table) for table in facts}
     described = {name: designer.fact(name, table) for table, name in names.items()}
     if unused := [table.found.inputs[0].name for table in tables if table not in designer.used]:
@@ -63,37 +62,40 @@ def _is_fact(table: Table, referred: set[Table]) -> bool:
         and words.stem(table.key[0].word)
         for other in referred
     )
-    has_dates = any(column.is_moment for column in table.columns) and not _day(table)
+    has_dates = any(column.is_moment for column in table.columns) and not day_of(table)
     is_list = bool(table.key) and not table.links and not has_dates
     return not is_copy and not is_list and (has_amounts or has_dates or len(table.links) > 1)
 
 
 def _is_events(table: Table) -> bool:
     noun = words.singular(table.name.removesuffix("_header").split("_")[-1])
-    has_dates = any(c.is_moment for c in table.columns) or any(_day(k.target) for k in table.links)
+    has_dates = any(c.is_moment for c in table.columns) or any(
+        day_of(k.target) for k in table.links
+    )
     return noun in words.EVENTS and has_dates
 
 
-def _day(table: Table) -> Column | None:
-    """The date of each row, if this is a table of dates."""
-    if not words.has(words.singular(table.name), ("date", "time", "day", "calendar")):
-        return None
-    return next((column for column in table.columns if column.is_moment and column.is_unique), None)
-
-
 def _joins_fact(_: Table, link: Link) -> bool:
-    return _is_events(link.target) or _day(link.target) is not None
+    return _is_events(link.target) or day_of(link.target) is not None
 
 
 class _Designer:
     """Collects the dimensions that facts need, so that facts share them."""
 
-    def __init__(self, connection: Connection) -> None:
-        self.connection = connection
+    def __init__(self, connection: Connection, facts: Sequence[Table], notes: list[str]) -> None:
+        self.connection, self.notes = connection, notes
         self.dimensions: dict[str, Any] = {}
         self.used: set[Table] = set()
         self._fact_names: list[str] = []
         self._known: dict[Any, str] = {}
+        self._reserved = {word for (word,) in connection.execute(_RESERVED).fetchall()}
+        # Where one fact has an origin and a destination, another's origin is that same role.
+        self._roles = {
+            (link.target, names[0])
+            for fact in facts
+            for link in fact.links
+            if len(names := role_names(fact, link)) == 1
+        }
 
     def name_fact(self, table: Table) -> str:
         self._fact_names.append(words.unused([CALENDAR, *self._fact_names], table.name))
@@ -103,7 +105,9 @@ class _Designer:
         joined = Joined(name, table, _joins_fact)
         own = joined.parts[0]
         self.used.update(part.table for part in joined.parts)
-        roles = self._calendar_roles(joined)
+        assembled = list(assembled_dates(self.connection, table, self._reserved))
+        if roles := calendar_roles(joined, assembled, self._fact_names, self.notes):
+            self.dimensions.setdefault(CALENDAR, {"calendar": {}})
         counted: dict[str, Field] = {}
 
         def add_role(names: Sequence[str], dimension: str, via: Any) -> None:
@@ -113,16 +117,17 @@ class _Designer:
 
         for part in joined.parts:
             for link in part.table.links:
-                if _joins_fact(part.table, link) or _day(part.table):
+                if _joins_fact(part.table, link) or day_of(part.table):
                     continue
                 dimension = self._dimension(link)
                 if part is own or dimension not in roles:
                     names = role_names(part.table, link)
-                    names = [dimension, *names[1:]] if names[1:] else names
+                    is_role = (link.target, names[-1]) in self._roles
+                    names = names[-1:] if is_role else [dimension, names[-1]]
                     add_role(names, dimension, joined.texts(part, link.via))
                 if dimension in _COUNTED and len(link.via) == 1:
                     counted.setdefault(dimension, joined.field(part, link.via[0]))
-        free = joined.free_columns(own)
+        free = [c for c in joined.free_columns(own) if all(c not in d.columns for d in assembled)]
         codes = [column for column in free if can_be_level(column)]
         for inner in inner_dimensions(self.connection, table, codes):
             dimension = self._inner_dimension(inner)
@@ -135,42 +140,21 @@ class _Designer:
                 counted.setdefault(words.stem(column.word), joined.field(own, column))
         fields = [joined.field(own, column) for column in codes]
         for part in joined.parts[1:]:
-            columns = [] if _day(part.table) else joined.free_columns(part)
+            columns = [] if day_of(part.table) else joined.free_columns(part)
             fields += [joined.field(part, column) for column in columns if can_be_level(column)]
         levels = _fact_levels(fields, [c.name for part in joined.parts for c in part.table.columns])
         key = _fact_key(table)
         amounts = [joined.field(own, c) for c in free if is_amount(c) and c not in key]
-        reserved = {word for (word,) in self.connection.execute(_RESERVED).fetchall()}
         return table.settings | {
+            "derived": {each.name: each.sql for each in assembled},
             "key": one_or_all([column.name for column in key]),
             "joins": joined.describe_joins(),
             "dimensions": roles,
             "levels": short_form(levels),
             "measures": describe_measures(
-                name, amounts, list(counted.items()), CALENDAR in roles, reserved
+                name, amounts, list(counted.items()), CALENDAR in roles, self._reserved
             ),
         }
-
-    def _calendar_roles(self, joined: Joined) -> dict[str, Any]:
-        """The main date is the first that most rows have; an order's goes before its lines'."""
-        dates: list[tuple[tuple[bool, bool], str, Field]] = []
-        for part in joined.parts:
-            day = _day(part.table) if part.name else None
-            for column in [day] if day else [c for c in part.table.columns if c.is_moment]:
-                word = part.name if day and part.name else column.word
-                is_aside = words.has(word, ("update", "updated", "modified", "birth", "loaded"))
-                is_sparse = 10 * column.filled < 9 * part.table.rows
-                rank = (is_aside or is_sparse, "order" not in word)
-                dates.append((rank, word, joined.field(part, column)))
-        roles: dict[str, Any] = {}
-        for _, word, field in sorted(dates, key=lambda date: date[0]):
-            self.dimensions.setdefault(CALENDAR, {"calendar": {}})
-            role = re.sub("_?(date|on|at|time|timestamp)$", "", word) + "_date"
-            name = words.unused([*roles, *self._fact_names], CALENDAR, role.lstrip("_"))
-            roles[name] = (
-                field.text if name == CALENDAR else {"dimension": CALENDAR, "via": field.text}
-            )
-        return roles
 
     def _dimension_name(self, *choices: str) -> str:
         taken = [CALENDAR, *self.dimensions, *self._fact_names]

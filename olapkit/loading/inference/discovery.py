@@ -13,6 +13,7 @@ from typing import Any
 from olapkit.errors import OlapError
 from olapkit.loading.inference import words
 from olapkit.loading.sources import Input, expand, is_data_file
+from olapkit.loading.sources.inputs import is_packed
 from olapkit.schema.document import from_plain
 from olapkit.schema.sources import MASK, Source, mask_url, parse_sources
 
@@ -20,6 +21,7 @@ MAX_TABLES = 200
 PASSWORD = "${DATABASE_PASSWORD}"
 
 _PERIOD = re.compile(rf"[0-9]+|(?<![a-z])({words.MONTHS}|q(?=[1-4]))(?![a-z])")
+_OTHER_DATA = re.compile(r"(?i)\.(zip|7z|rar|tar|t?gz|bz2|xz|zst|db|sqlite3?)")
 _SQLITE = b"SQLite format 3\0"
 
 
@@ -50,10 +52,15 @@ def discover(
             found += _database_tables(source, home, notes)
             continue
         is_folder = Path(source).is_dir()
+        if is_folder and (unread := _unread(Path(source))):
+            notes.append(f"Left out {', '.join(unread)}: name such a file by itself, or unpack it.")
         for input_ in expand(Source(path=source), Path()):
             path = Path(input_.name) if not Path(source).is_absolute() else input_.path
             assert path
             if is_folder and re.match("(?i)readme|licen[cs]e|notice|requirements", path.name):
+                continue
+            if is_folder and is_packed(path) and path.with_suffix("").exists():
+                notes.append(f"Left out {path}: it is also there unpacked.")
                 continue
             for name, sheet in _parts(input_, path, settings):
                 written = {"path": _written(path, home), **sheet, **settings}
@@ -74,6 +81,12 @@ def discover(
 def read_as(written: Mapping[str, Any], home: Path | None) -> list[Input]:
     """The inputs of a source as a schema in `home` would write it."""
     return expand(parse_sources(from_plain(dict(written)))[0], home or Path())
+
+
+def _unread(folder: Path) -> list[str]:
+    """The archives and databases in a folder, which may hold tables too."""
+    others = (path for path in sorted(folder.iterdir()) if _OTHER_DATA.fullmatch(path.suffix))
+    return [path.as_posix() for path in others if not is_data_file(path)]
 
 
 def _is_sqlite(path: Path) -> bool:
@@ -106,7 +119,7 @@ def _parts(
         if len(sheets := read_sheets(input_)) > 1:
             yield from ((_without_period(name, path.stem), {"sheet": name}) for name in sheets)
             return
-    stem = Path(re.sub(r"(?i)\.gz$", "", path.name)).stem
+    stem = Path(path.stem).stem if is_packed(path) else path.stem
     if "=" in path.parent.name or re.match(r"(?i)(part|data|chunk)[-_]?[0-9]", stem):
         stem = ""
     yield _without_period(stem, _folder(path).name), {}

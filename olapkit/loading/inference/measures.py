@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Collection, Sequence
 
 from olapkit.loading.inference import words
@@ -13,7 +12,7 @@ from olapkit.loading.sources.columns import FLOAT, identifier, is_number
 
 def is_amount(column: Column) -> bool:
     is_place = words.has(column.word, words.COORDINATES)
-    return is_number(column.type) and not column.is_code and not is_place
+    return is_number(column.type) and not (column.is_code or column.is_clock or is_place)
 
 
 def describe_measures(
@@ -31,11 +30,8 @@ def describe_measures(
 
     def sql(field: Field) -> str:
         name = field.column.name
-        is_plain = re.fullmatch("[A-Za-z][A-Za-z0-9_]*", name) and name.lower() not in reserved
         prefix = field.text.removesuffix(name).removesuffix(".")
-        return (f"{identifier(prefix)}." if prefix else "") + (
-            name if is_plain else identifier(name)
-        )
+        return (f"{identifier(prefix)}." if prefix else "") + words.in_sql(name, reserved)
 
     quantity = next((f for f in amounts if words.has(f.column.word, words.QUANTITIES)), None)
     price = next(

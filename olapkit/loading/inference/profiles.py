@@ -28,6 +28,7 @@ from olapkit.storage.engine import Connection
 EXACT_ROWS = 1_000_000  # above this, distinct values are estimated
 
 log = logging.getLogger("olapkit")
+_IS_CLOCK = "bool_and({0} BETWEEN 0 AND 2400 AND {0} % 100 < 60) AND max({0}) >= 1000"
 _NEEDS_A_SETTING = ("ambiguous-value", "bad-encoding", "missing-extra")
 
 
@@ -41,6 +42,7 @@ class Column:
     filled: int
     distinct: int
     is_unique: bool
+    is_clock: bool  # a time of day written as a number, such as 1730
 
     @property
     def sql(self) -> str:
@@ -153,30 +155,23 @@ def _read(connection: Connection, found: Found, notes: list[str]) -> tuple[Stage
         notes += (note for note in staged.notes if "malformed" in note)
         return staged, {"source": _source(found), "on_error": "quarantine"}
     staged = _without_footers(connection, found, notes)
-    missing = {
-        name: list(strays)
-        for name, strays in staged.strays.items()
-        if all(word.lower() in words.NULLS for word in strays)
-    }
-    codes = sorted({code for each in missing.values() for code in each})
     dates = dict(_disguised_dates(connection, staged))
-    settings: dict[str, Any] = {"source": _source(found)}
-    if not codes and not dates:
+    settings = {"source": _source(found), "missing": staged.gaps}
+    if not dates:
         return staged, settings
     try:
-        again = stage(connection, found.inputs, declared=dates, missing=codes)
-    except OlapError:
-        dates = {}  # some are no dates after all
-        again = stage(connection, found.inputs, missing=codes)
+        again = stage(connection, found.inputs, declared=dates, missing_by_column=staged.gaps)
+    except OlapError:  # some are no dates after all
+        return staged, settings
     staged.close()
     types = {name: declared_name(type_) for name, type_ in dates.items()}
-    return again, settings | {"columns": types, "missing": codes}
+    return again, settings | {"columns": types}
 
 
 def _without_footers(connection: Connection, found: Found, notes: list[str]) -> Staged:
     while True:
         try:
-            return stage(connection, found.inputs)
+            return stage(connection, found.inputs, finds_gaps=True)
         except OlapError as error:
             if error.code != "footer-row" or error.place is None:
                 raise
@@ -243,5 +238,8 @@ def _profile(
         if count > EXACT_ROWS and 2 * distinct > filled == count and words.is_key(word):
             [distinct] = counts(f"count(DISTINCT {identifier(name)})")
         is_unique = distinct == count and (count <= EXACT_ROWS or words.is_key(word))
-        columns.append(Column(name, word, type_, filled, min(distinct, filled), is_unique))
+        is_clock = type_ == INTEGER and words.has(word, ("time", "hhmm")) and distinct >= 20
+        is_clock = is_clock and bool(counts(_IS_CLOCK.format(identifier(name)))[0])
+        distinct = min(distinct, filled)
+        columns.append(Column(name, word, type_, filled, distinct, is_unique, is_clock))
     return Table(found.name, found, view, count, columns, settings)

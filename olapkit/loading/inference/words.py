@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Sequence
 
+from olapkit.loading.sources.columns import identifier
+
 
 def _set(text: str) -> frozenset[str]:
     return frozenset(text.split())
@@ -29,7 +31,6 @@ AVERAGED = _set(
 COORDINATES = _set("lat latitude lon lng longitude")
 QUANTITIES = _set("quantity qty units")
 BALANCES = _set("balance hand stock inventory headcount")
-NULLS = _set("na n/a #n/a nan null none nil - -- ? . \\n")
 MONTHS = (
     "january|february|march|april|may|june|july|august|september|october|november|december|"
     "jan|feb|mar|apr|jun|jul|aug|sept?|oct|nov|dec"
@@ -53,6 +54,12 @@ def snake(name: str, otherwise: str = "column") -> str:
     """A name that needs no quotes, unless SQL reserves it."""
     joined = "_".join(words(name)) or otherwise
     return f"{otherwise}_{joined}" if joined[0].isdigit() else joined
+
+
+def in_sql(name: str, reserved: Collection[str]) -> str:
+    """A column's name, in quotes only if it needs them."""
+    is_plain = re.fullmatch("[A-Za-z][A-Za-z0-9_]*", name) and name.lower() not in reserved
+    return name if is_plain else identifier(name)
 
 
 def has(name: str, vocabulary: Collection[str | None]) -> bool:

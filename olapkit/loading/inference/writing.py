@@ -7,7 +7,7 @@ from typing import Any
 
 import yaml
 
-_BLOCKS = ("joins", "levels", "hierarchies", "dimensions", "measures")
+_BLOCKS = ("missing", "derived", "joins", "levels", "hierarchies", "dimensions", "measures")
 
 
 def to_yaml(document: dict[str, Any], notes: Sequence[str]) -> str:

@@ -26,7 +26,16 @@ from olapkit.loading.sources.grids import (
     is_blank,
 )
 from olapkit.loading.sources.inputs import Input
-from olapkit.loading.sources.raw import FILE, Lines, Raw, Scratch, is_gzipped, open_text, path_list
+from olapkit.loading.sources.raw import (
+    FILE,
+    Lines,
+    Raw,
+    Scratch,
+    is_gzipped,
+    is_zipped,
+    open_text,
+    path_list,
+)
 
 MAX_FIELD = 2_000_000
 SMALL_BYTES = 50_000
@@ -78,7 +87,7 @@ def read_delimited(input_: Input, scratch: Scratch) -> Raw:
     )
     source = input_.source
     is_usual = source.encoding in (None, "utf-8", "utf-8-sig") and dialect.delimiter in _DELIMITERS
-    if not is_usual or source.footer:
+    if not is_usual or source.footer or is_zipped(input_):
         return spooled()
     is_small = input_.path.stat().st_size < SMALL_BYTES
     return replace(

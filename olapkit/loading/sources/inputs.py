@@ -45,6 +45,9 @@ class Input:
     def format(self) -> str:
         """The format of a file."""
         found = self.source.format or (self.path and _format_of(self.path))
+        if not found and self.path and self.path.suffix.lower() == ".zip":
+            fix = "unpack it or, if it holds one CSV file, end its name in .csv.zip."
+            raise self.error("unknown-format", "The archive's name does not tell its format.", fix)
         if not found:
             fix = f"name it in the source, as {{path: ..., format: csv}}: {', '.join(FORMATS)}."
             raise self.error("unknown-format", "The file's ending does not tell its format.", fix)
@@ -63,6 +66,11 @@ class Input:
 def is_data_file(path: str | Path) -> bool:
     """Whether the name ends like that of a file which can be a source."""
     return _format_of(Path(path)) is not None
+
+
+def is_packed(path: Path) -> bool:
+    """Whether the file is gzipped, or is an archive of one file."""
+    return path.suffix.lower() in (".gz", ".zip")
 
 
 def expand(source: Source, base: Path, missing_ok: bool = False) -> list[Input]:
@@ -111,7 +119,7 @@ def substitute(text: str, place: Place | None) -> str:
 
 
 def _format_of(path: Path) -> str | None:
-    name = path.name.lower().removesuffix(".gz")
+    name = (path.stem if is_packed(path) else path.name).lower()
     return "log" if _LOG.search(name) else _FORMAT_OF_SUFFIX.get(Path(name).suffix)
 
 

@@ -23,11 +23,14 @@ MIN_RUN = 8  # files; each conversion takes some tens of milliseconds, however f
 Opened = tuple[Input, Raw]
 
 
+def open_all(inputs: Sequence[Input], scratch: Scratch) -> list[Opened]:
+    return [(input_, _open(input_, scratch)) for input_ in inputs]
+
+
 def convert_all(
-    inputs: Sequence[Input], scratch: Scratch, asked: dict[str, Wanted], missing: tuple[str, ...]
+    opened: Sequence[Opened], scratch: Scratch, asked: dict[str, Wanted], missing: tuple[str, ...]
 ) -> Iterator[Conversion]:
     """Convert the inputs in order. Columns that are new join `asked`, by their `column_key`."""
-    opened = [(input_, _open(input_, scratch)) for input_ in inputs]
     for _, alike in groupby(opened, key=_layout):
         run = list(alike)
         wanted = _wanted(*run[0], asked, missing)

@@ -5,9 +5,12 @@ from __future__ import annotations
 import datetime
 import glob
 import gzip
+import io
 import itertools
 import json
+import re
 import uuid
+import zipfile
 import zlib
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -15,7 +18,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from decimal import Decimal
 from pathlib import Path
-from typing import Any, TextIO
+from typing import IO, Any, TextIO
 
 import duckdb
 
@@ -144,15 +147,34 @@ def is_gzipped(input_: Input) -> bool:
     return str(input_.path).lower().endswith(".gz")
 
 
+def is_zipped(input_: Input) -> bool:
+    return str(input_.path).lower().endswith(".zip")
+
+
+def _open_bytes(input_: Input) -> IO[bytes] | gzip.GzipFile:
+    assert input_.path
+    if not is_zipped(input_):
+        return gzip.open(input_.path) if is_gzipped(input_) else input_.path.open("rb")
+    with zipfile.ZipFile(input_.path) as archive:  # an open member keeps the file open
+        # macOS packs each file's attributes beside it.
+        names = [n for n in archive.namelist() if not re.search(r"/$|^__MACOSX/|\.DS_Store$", n)]
+        if len(names) != 1:
+            cause = f"The archive holds {len(names)} files, and only one of a single file is read."
+            raise input_.error("unreadable-file", cause, "unpack it.")
+        try:
+            return archive.open(names[0])
+        except RuntimeError:
+            cause = "The archive has a password, or an unusual compression."
+            raise input_.error("unreadable-file", cause, "unpack it.") from None
+
+
 @contextmanager
 def open_text(input_: Input) -> Iterator[TextIO]:
     """Open a file as text, with its line ends as they are."""
-    assert input_.path
     encoding = input_.source.encoding or "utf-8"
-    opener: Any = gzip.open if is_gzipped(input_) else open
     try:
         codec = "utf-8-sig" if encoding == "utf-8" else encoding
-        with opener(input_.path, "rt", encoding=codec, newline="") as file:
+        with io.TextIOWrapper(_open_bytes(input_), codec, newline="") as file:
             yield file
     except UnicodeError:
         fix = (
@@ -160,7 +182,7 @@ def open_text(input_: Input) -> Iterator[TextIO]:
             "{path: ..., encoding: cp1252} (Excel's CSV) or utf-16 (its Unicode text)."
         )
         raise input_.error("bad-encoding", f"The file is not {encoding} text.", fix) from None
-    except (OSError, EOFError, zlib.error) as error:
+    except (OSError, EOFError, zlib.error, zipfile.BadZipFile) as error:
         cause = f"Cannot read this file: {getattr(error, 'strerror', None) or error}."
         raise input_.error("unreadable-file", cause, "check that it is whole.") from None
 

@@ -21,8 +21,9 @@ from olapkit.loading.sources.columns import (
     digits_of,
 )
 from olapkit.loading.sources.conversion import Conversion, Wanted
+from olapkit.loading.sources.gaps import find_gaps
 from olapkit.loading.sources.inputs import Input
-from olapkit.loading.sources.opening import convert_all
+from olapkit.loading.sources.opening import convert_all, open_all
 from olapkit.loading.sources.raw import Scratch
 from olapkit.loading.sources.selects import misfits_sql, rows_sql, union
 from olapkit.loading.sources.unifying import common_types, conform
@@ -35,13 +36,15 @@ class Staged:
     `select` gives `columns`, then INPUT (an index into the inputs) and ROW (from 0, in source
     order). `misfits` gives INPUT, ROW, column, value, reason and record for each row that is left
     out. `empty` names the columns that have no value to tell their type, and `strays` has, for a
-    column that is text only for a few words such as `n/a`, those words.
+    column that is text only for a few words such as `n/a`, those words. `gaps` has those that
+    `finds_gaps` took for missing values.
     """
 
     select: str
     columns: dict[str, str]
     empty: frozenset[str]
     strays: dict[str, tuple[str, ...]]
+    gaps: dict[str, list[str]]
     misfits: str | None
     notes: tuple[str, ...]
     _parts: Sequence[tuple[Conversion, int]]  # for each input, its conversion and its place there
@@ -79,13 +82,15 @@ def stage(
     not_text: Collection[str] = (),
     spellings: Collection[str] = (),
     stored_in: Callable[[], str] | None = None,
+    finds_gaps: bool = False,
 ) -> Staged:
     """Read one or more inputs, whose columns are matched by name.
 
     A `declared` type holds. A `stored` one widens as needed, but only integers widen to text;
     `stored_in` gives the table, in SQL, with the stored values. The columns in `not_text` hold
     numbers or dates even if some values are neither. A column is named as in any of these arguments
-    or in `spellings`. A value that does not fit is an error, unless `keep_misfits`.
+    or in `spellings`. A value that does not fit is an error, unless `keep_misfits`. With
+    `finds_gaps`, words such as NA among numbers or dates are missing values.
     """
     declared, stored, codes = declared or {}, stored or {}, missing_by_column or {}
     names = (*spellings, *not_text, *codes, *(values or {}), *declared, *stored)
@@ -105,15 +110,30 @@ def stage(
     for name, replacements in (values or {}).items():
         ask(name, values=replacements)
 
-    scratch = Scratch(connection)
-    try:
-        parts = list(convert_all(inputs, scratch, asked, tuple(missing)))
+    def convert() -> Staged:
+        parts = list(convert_all(opened, scratch, asked, tuple(missing)))
         types = common_types(parts, connection, stored_in)
         for part in parts:
             conform(part, types)
             if part.has_misfits and not keep_misfits:
                 raise _misfit_error(part)
         return _assemble(parts, types, scratch)
+
+    scratch = Scratch(connection)
+    try:
+        opened = open_all(inputs, scratch)
+        staged = convert()
+        gaps = finds_gaps and find_gaps(scratch, staged.select, staged.columns, staged.strays)
+        if not gaps:
+            return staged
+        for part, _ in staged._parts:
+            part.discard()
+        for name, found in gaps.items():
+            ask(name, missing=(*asked[column_key(name)].missing, *found))
+        staged = convert()
+        listed = ", ".join(sorted({repr(code) for found in gaps.values() for code in found}))
+        note = f"{inputs[0].name}: {listed} is read as no value in {', '.join(gaps)}."
+        return replace(staged, gaps=gaps, notes=(*staged.notes, note))
     except BaseException:
         scratch.close()
         raise
@@ -173,6 +193,7 @@ def _assemble(
         columns,
         frozenset(name for name, type_ in types.items() if type_ is None),
         strays,
+        {},
         union(refused, scratch) if refused else None,
         tuple(notes),
         [(part, file) for part in parts for file in range(len(part.files))],

@@ -1,0 +1,112 @@
+"""Gives a fact a role of the calendar for each of its dates, also one that is kept in parts."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Iterator
+from typing import Any, NamedTuple
+
+from olapkit.loading.inference import words
+from olapkit.loading.inference.profiles import Column, Table
+from olapkit.loading.inference.stars import Joined
+from olapkit.loading.sources.columns import INTEGER, ZONED
+from olapkit.storage.engine import Connection
+
+CALENDAR = "date"
+
+_UNITS = {
+    "year": "year",
+    "yr": "year",
+    "month": "month",
+    "day": "day",
+    "day_of_month": "day",
+    "dayof_month": "day",
+}
+_PART = re.compile(f"(.*?)_?(?<![a-z])({'|'.join(_UNITS)})")
+_ASIDE = ("update", "updated", "modified", "birth", "loaded")
+
+
+class Assembled(NamedTuple):
+    """A derived date, and the columns that it stands for."""
+
+    name: str
+    sql: str
+    columns: list[Column]
+    level: str | None  # month, if there is no day
+
+
+def day_of(table: Table) -> Column | None:
+    """The date of each row, if this is a table of dates."""
+    if not words.has(words.singular(table.name), ("date", "time", "day", "calendar")):
+        return None
+    return next((column for column in table.columns if column.is_moment and column.is_unique), None)
+
+
+def assembled_dates(
+    connection: Connection, table: Table, reserved: Collection[str]
+) -> Iterator[Assembled]:
+    """The dates that columns such as year, month and day spell, unless another column has them.
+
+    The parts are local, so they replace a timestamp of the same event that falls on other days.
+    """
+    groups: dict[str, dict[str, Column]] = {}
+    for column in table.columns:
+        if column.type == INTEGER and (match := _PART.fullmatch(column.word)):
+            groups.setdefault(match[1], {})[_UNITS[match[2]]] = column
+    moments = [column for column in table.columns if column.is_moment]
+    for prefix, units in groups.items():
+        parts = [units[unit] for unit in ("year", "month", "day") if unit in units]
+        is_monthly = "day" not in units
+        if not {"year", "month"} <= set(units) or "fiscal" in prefix or (is_monthly and moments):
+            continue
+        listed = [words.in_sql(part.name, reserved) for part in parts] + ["1"] * is_monthly
+        sql = f"make_date({', '.join(listed)})"
+        filled = " AND ".join(f"{part.sql} IS NOT NULL" for part in parts)
+        tests = [f"bool_and(try({sql}) IS NOT NULL AND {parts[0].sql} BETWEEN 1000 AND 9999)"]
+        tests += [f"max(abs({moment.sql}::DATE - try({sql})))" for moment in moments]
+        select = f"SELECT {', '.join(tests)} FROM {table.view} WHERE {filled}"
+        [(is_valid, *days_apart)] = connection.execute(select).fetchall()
+        if not is_valid or 0 in days_apart:
+            continue
+        same = [c for c, n in zip(moments, days_apart, strict=True) if n == 1 and c.type == ZONED]
+        taken = [name for column in table.columns for name in (column.name, column.word)]
+        name = words.unused(taken, words.snake(f"{prefix.removesuffix('date')} date"))
+        yield Assembled(name, sql, [*parts, *same], "month" if is_monthly else None)
+
+
+def calendar_roles(
+    joined: Joined, assembled: Collection[Assembled], taken: Collection[str], notes: list[str]
+) -> dict[str, Any]:
+    """The main date is the first that most rows have; an order's goes before its lines'."""
+    dates: list[tuple[tuple[bool, bool], str, dict[str, str]]] = []
+
+    def add(word: str, column: Column, table: Table, **settings: str) -> None:
+        is_aside = words.has(word, _ASIDE) or 10 * column.filled < 9 * table.rows
+        dates.append(((is_aside, "order" not in word), word, settings))
+
+    own = joined.parts[0]
+    for each in assembled:
+        is_shared = any(c.word == each.name for p in joined.parts[1:] for c in p.table.columns)
+        via = f"{joined.name}.{each.name}" if is_shared else each.name
+        level = {"level": each.level} if each.level else {}
+        add(each.name, each.columns[0], own.table, via=via, **level)
+    replaced = [column for each in assembled for column in each.columns]
+    for part in joined.parts:
+        day = day_of(part.table) if part.name else None
+        for column in [day] if day else [c for c in part.table.columns if c.is_moment]:
+            if part is own and column in replaced:
+                continue
+            text = joined.field(part, column).text
+            add(part.name if day and part.name else column.word, column, part.table, via=text)
+            if column.type == ZONED:
+                notes.append(
+                    f"{joined.name}: {text} falls on days in UTC. For local days, give the "
+                    "calendar a zone, as in 'calendar: {zone: Europe/Paris}'."
+                )
+    roles: dict[str, Any] = {}
+    for _, word, settings in sorted(dates, key=lambda date: date[0]):
+        role = re.sub("_?(date|on|at|time|timestamp)$", "", word) + "_date"
+        name = words.unused([*roles, *taken], CALENDAR, role.lstrip("_"))
+        role_settings = settings if name == CALENDAR else {"dimension": CALENDAR, **settings}
+        roles[name] = role_settings if len(role_settings) > 1 else settings["via"]
+    return roles

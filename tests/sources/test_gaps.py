@@ -1,0 +1,14 @@
+def test_words_among_numbers_are_gaps_wherever_they_stand(read, each_parser):
+    rows = [f"{n},{'NA' if n < 1200 else n / 2},NA" for n in range(1500)]
+    table = read.text("\n".join(["late,sparse,iso", *rows, "NA,1,DE"]), finds_gaps=True)
+    assert table.types == {"late": "BIGINT", "sparse": "DECIMAL(18,1)", "iso": "VARCHAR"}
+    assert table.rows[0] == ("0", None, "NA")
+    assert table.rows[-1] == (None, "1.0", "DE")
+    assert [note.partition(": ")[2] for note in table.notes] == [
+        "'NA' is read as no value in late, sparse."
+    ]
+
+
+def test_other_words_are_no_gaps(read):
+    table = read.text("size,medal\n1,None\n2,Gold\nlarge,Gold\n", finds_gaps=True)
+    assert table.rows == [("1", "None"), ("2", "Gold"), ("large", "Gold")]
