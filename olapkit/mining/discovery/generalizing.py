@@ -13,7 +13,7 @@ from olapkit.layout.tables import quote
 from olapkit.mining.discovery.cells import Axis, finest, grouped, own_axes
 from olapkit.mining.reading import cube_of
 from olapkit.planning.aggregates import is_numeric
-from olapkit.planning.filters import is_integer
+from olapkit.planning.bound import is_integer
 from olapkit.planning.request import Named
 
 
