@@ -45,7 +45,7 @@ def create_members(connection: Connection, design: Design) -> None:
 def merge_facts(connection: Connection, design: Design) -> int:
     """Merge the facts that agree on all axes into the table MERGED, and count its rows."""
     fields = {each.sql: each for own in design.columns for each in own}
-    scan = Scan(design.cube.name, tuple(fields.values()), (), design.parts)
+    scan = Scan(design.cube.name, tuple(fields.values()), (), list(design.parts))
     names = ", ".join(
         [*map(design.store.fields.__getitem__, fields), *design.store.columns.values()]
     )

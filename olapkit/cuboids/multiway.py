@@ -20,7 +20,7 @@ from olapkit.cuboids.design import Design
 from olapkit.cuboids.store import Store
 from olapkit.layout.tables import ROW, column
 from olapkit.planning import star
-from olapkit.planning.filters import is_integer
+from olapkit.planning.bound import is_integer
 from olapkit.planning.terms import COUNT, Part
 from olapkit.schema.expressions import to_sql
 from olapkit.schema.parse import parse_budget
