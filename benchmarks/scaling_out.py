@@ -91,6 +91,8 @@ def navigate(star: Star, url: str, count: int, seed: int) -> None:
     with olapkit.open(url, log_usage=False) as warehouse:
         cube, plain = warehouse.cube(), PlainSql(star, warehouse.state().snapshot)
         warming = [timed(ask, cube, next(asked))[0] for _ in range(WARMING)]
+        arrays = warehouse.state().arrays
+        fetching = timed(arrays.wait)[0]
         plain(next(asked))
         rival, ours, covered = [], [], 0
         for _, question in zip(range(count), asked, strict=False):
@@ -107,7 +109,8 @@ def navigate(star: Star, url: str, count: int, seed: int) -> None:
             f"  seed {seed}; {len(members)} levels; {covered} from cuboids; "
             f"median {statistics.median(ours) * 1e3:.1f} ms; freshness check {check * 1e3:.1f} ms\n"
             f"  first query {warming[0] * 1e3:.0f} ms; {WARMING} to warm up {sum(warming):.1f} s; "
-            f"arrays held {describe_bytes(warehouse.state().arrays.memory.bytes)}; "
+            f"{fetching:.1f} s more to fetch the cells; "
+            f"arrays held {describe_bytes(arrays.memory.bytes)}; "
             f"the process peaked at {describe_bytes(_peak())}"
         )
 

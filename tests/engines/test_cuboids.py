@@ -9,6 +9,7 @@ import pytest
 
 import olapkit
 from olapkit.cuboids import maintenance, statistics
+from olapkit.cuboids.arrays import serving
 from olapkit.storage.remote.engine import connect
 from tests.cube import awkward, reference
 from tests.cube.checks import assert_same, refused, rows
@@ -94,6 +95,17 @@ def test_navigation_from_arrays_reads_nothing_from_the_server(full_url, in_memor
         assert sent == []
 
 
+def test_the_server_answers_while_many_cells_are_fetched(full_url, monkeypatch):
+    monkeypatch.setattr(serving, "_FETCHED_AT_ONCE", 0)
+    with olapkit.open(full_url, array_memory="100MB", log_usage=False) as warehouse:
+        for level, asks_the_server in (("date.year", True), ("store.state", False)):
+            query = warehouse.cube("sales").measures("revenue").by(level)
+            with statements_sent(warehouse.state().remote.engine) as sent:
+                assert_same(rows(query), reference.answer(["revenue"], [level], [], [], False, 0))
+            assert any("_cells" in sql for sql, _ in sent) == asks_the_server
+            warehouse.state().arrays.wait()
+
+
 def test_describe_tells_members_and_cuboids(full, in_memory):
     there, here = (str(each.describe("sales")).split("uboids")[0] for each in (full, in_memory))
     assert there.rpartition("\n")[0] == here.rpartition("\n")[0]
@@ -103,7 +115,9 @@ def test_describe_tells_members_and_cuboids(full, in_memory):
 
 
 def test_cuboids_follow_appends_and_changed_members(url, schema, tmp_path):
-    there, here = olapkit.build(schema, url), olapkit.build(schema, tmp_path / "w.duckdb")
+    olapkit.build(schema, url).close()
+    there = olapkit.open(url, array_memory="100MB", log_usage=False)
+    here = olapkit.build(schema, tmp_path / "w.duckdb")
     there.materialize("sales", "full", by=["date.year", "store.state"])
     later = [
         row | {"sold_on": row["sold_on"] and row["sold_on"].replace(year=2016), "store_id": 5}
@@ -120,6 +134,11 @@ def test_cuboids_follow_appends_and_changed_members(url, schema, tmp_path):
             ours, theirs = (each.cube("sales").measures(*MERGED).by(*by) for each in (there, here))
             assert source(ours).startswith("cuboid")
             assert_same(rows(ours), rows(theirs))
+        ours, theirs = (
+            e.cube("sales").measures("weight", "revenue", "best") for e in (there, here)
+        )
+        assert_same(rows(ours.by("store.state")), rows(theirs.by("store.state")))
+        assert "held as arrays" in ours.explain()
     assert url.startswith("trino") or there.verify("sales")  # which takes Trino a second a cuboid
     there.close()
 

@@ -6,24 +6,20 @@ waits for it: until the column is there, the engine answers.
 
 from __future__ import annotations
 
-import atexit
-import threading
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Any
 
-import duckdb
-
 from olapkit.cuboids.arrays import holding, molap, sifting
+from olapkit.cuboids.arrays.background import Background
 from olapkit.cuboids.arrays.members import Members
 from olapkit.cuboids.arrays.memory import Memory
 from olapkit.cuboids.arrays.molap import Cells, Slice
 from olapkit.cuboids.design import Design
 from olapkit.cuboids.labels import NeedsSql
 from olapkit.cuboids.reduced import Reduced
-from olapkit.errors import OlapError
 from olapkit.kernels import slicing
 from olapkit.planning.bound import Condition
 from olapkit.planning.plan import Scan
@@ -56,8 +52,7 @@ class HeldFacts:
         )
         self._missed: Counter[Hashable] = Counter()
         self._times_read: Counter[Hashable] = Counter()
-        self._reader: threading.Thread | None = None
-        self._starting, self._is_stopped = threading.Lock(), False
+        self._background = Background(snapshot)
 
     @property
     def is_held(self) -> bool:
@@ -89,8 +84,7 @@ class HeldFacts:
 
     def wait(self) -> None:
         """Return when no column is being read."""
-        if reader := self._reader:
-            reader.join()
+        self._background.wait()
 
     def _can_merge(self, part: Part) -> bool:
         if part.kind == "distinct":
@@ -134,35 +128,19 @@ class HeldFacts:
         return readers if self._memory.bytes + size <= self._memory.cap else {}
 
     def _start(self, readers: Readers) -> None:
-        with self._starting:
-            if self._reader is None or not self._reader.is_alive():
-                reader = threading.Thread(target=self._read, args=[readers], daemon=True)
-                reader.start()
-                self._reader = reader
+        self._background.start(partial(self._read, readers))
 
     def _read(self, readers: Readers) -> None:
-        atexit.register(self._stop)
-        memory = self._memory
-        # The warehouse may be closed meanwhile, and a query reports any error of its own.
-        with suppress(NeedsSql, OlapError, duckdb.Error, KeyboardInterrupt):
-            context = self._snapshot.connection, self._design
-            order = memory.find((self, None))
-            order = order or memory.read((self, None), holding.read_order, *context, self._counted)
-            for key, read in readers.items():
-                if self._is_stopped:
-                    break
-                self._missed[key] = 0
-                self._times_read[key] += 1
-                with suppress(NeedsSql):
-                    memory.read((self, key), read, *context, order)
-        atexit.unregister(self._stop)
-
-    def _stop(self) -> None:
-        """Python must not end while a thread is inside the engine."""
-        self._is_stopped = True
-        if self._reader and self._reader.ident:
-            self._snapshot.interrupt(self._reader.ident)
-        self.wait()
+        memory, context = self._memory, (self._snapshot.connection, self._design)
+        order = memory.find((self, None))
+        order = order or memory.read((self, None), holding.read_order, *context, self._counted)
+        for key, read in readers.items():
+            if self._background.is_stopped:
+                break
+            self._missed[key] = 0
+            self._times_read[key] += 1
+            with suppress(NeedsSql):
+                memory.read((self, key), read, *context, order)
 
 
 def _readers(axes: Iterable[int], parts: Iterable[Part]) -> dict[Hashable, Callable[..., Any]]:

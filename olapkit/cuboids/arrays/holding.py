@@ -19,7 +19,7 @@ from olapkit.cuboids.arrays import molap
 from olapkit.cuboids.arrays.molap import ZERO, Cells, Column
 from olapkit.cuboids.arrays.sifting import Values
 from olapkit.cuboids.design import Design
-from olapkit.cuboids.fetching import table_from
+from olapkit.cuboids.fetching import cells_from
 from olapkit.cuboids.labels import Array, NeedsSql, as_indices
 from olapkit.cuboids.reduced import LARGEST, Vector, magnitude
 from olapkit.cuboids.store import Cuboid, Store
@@ -47,9 +47,8 @@ def read_cuboids(snapshot: Snapshot, store: Store, numbers: Sequence[int]) -> di
     """Cuboids with those of their parts that arrays can merge exactly."""
     has_bitmaps = any(store.cuboids[number].has_bitmaps for number in numbers)
     names = [name for key, name in store.columns.items() if has_bitmaps or key not in store.bitmaps]
-    listed = ", ".join(["cuboid", *(f"a{at}" for at in range(store.slots)), *names])
-    wanted = f"cuboid IN ({', '.join(map(str, numbers))})"
-    table = table_from(snapshot, f"SELECT {listed} FROM {store.table_sql('cells')} WHERE {wanted}")
+    codes = (f"a{at}" for at in range(store.slots))
+    table = cells_from(snapshot, store, numbers, ["cuboid", *codes, *names])
     owners = np.asarray(table["cuboid"])
     if (np.diff(owners) != 0).sum() >= len(numbers):  # loads have added cells, so gather them
         order = owners.argsort(kind="stable")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import partial
 from itertools import accumulate, groupby
 from typing import Protocol, runtime_checkable
 
@@ -11,6 +12,7 @@ import duckdb
 import pyarrow as pa
 
 from olapkit.cuboids.arrays import finishing, holding, molap, spreading
+from olapkit.cuboids.arrays.background import Background
 from olapkit.cuboids.arrays.facts import HeldFacts
 from olapkit.cuboids.arrays.members import Members
 from olapkit.cuboids.arrays.memory import Memory
@@ -33,6 +35,8 @@ from olapkit.storage.inspector import remote_of
 DEFAULT_MEMORY = "512MB"
 _MOST_ALONG = 500
 _BATCH_BYTES = 64_000_000
+_FETCHED_AT_ONCE = 100_000
+"""More cells than this come from a server in the background, and it answers meanwhile."""
 
 
 @runtime_checkable
@@ -54,6 +58,7 @@ class Arrays:
         self._shortcuts: dict[str, Shortcut] = {}
         self._begun: set[str] = set()
         self._facts: dict[str, HeldFacts] = {}
+        self._fetching = Background(snapshot) if remote_of(snapshot) else None
 
     def navigate(self, request: Request, usage: UsageLog) -> pa.Table | None:
         """The answer to a plain request, or None if it needs a plan, which also words mistakes."""
@@ -103,8 +108,8 @@ class Arrays:
         return scan.fact in self._facts and self._facts[scan.fact].is_held
 
     def wait(self) -> None:
-        """Return when no column of the facts is being read."""
-        for each in list(self._facts.values()):
+        """Return when nothing is being read in the background."""
+        for each in filter(None, (self._fetching, *self._facts.values())):
             each.wait()
 
     def _reduce(self, scan: Scan, source: Source) -> Reduced:
@@ -133,7 +138,12 @@ class Arrays:
         return molap.reduce(self._hold(source), cut, [part.key for part in scan.parts])
 
     def _hold(self, source: CuboidTable, *_: object) -> Cells:
-        return self.memory.get((source.store.fact, source.number), self._read, source)
+        key, cuboids = (source.store.fact, source.number), source.store.cuboids
+        is_away = self._fetching and self.memory.find(key) is None
+        if self._fetching and is_away and sum(each.cells for each in cuboids) > _FETCHED_AT_ONCE:
+            self._fetching.start(partial(self.memory.get, key, self._read, source))
+            raise NeedsSql
+        return self.memory.get(key, self._read, source)
 
     def _read(self, source: CuboidTable) -> Cells:
         """A cuboid's arrays. The first of a store brings others along, up to half of the memory."""

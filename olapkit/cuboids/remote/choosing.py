@@ -42,7 +42,7 @@ class _Chooser(choosing.Chooser):
 
     job: RemoteJob
     has_bitmaps = False
-    most_cuboids, most_cells = 64, 4_000_000
+    most_cuboids, most_cells = 40, 4_000_000
 
     def room(self) -> int:
         return sys.maxsize
