@@ -15,7 +15,7 @@ from olapkit.cuboids.design import Design
 from olapkit.cuboids.labels import Array, NeedsSql
 from olapkit.cuboids.reduced import Reduced, magnitude
 from olapkit.kernels import slicing
-from olapkit.kernels.fragments import ALL, Fragment, candidates, only_member, picked
+from olapkit.kernels.fragments import ALL, Fragment, Pages, candidates, only_member, picked
 from olapkit.planning.plan import Scan
 from olapkit.planning.terms import COUNT, Part
 from olapkit.storage.database import Snapshot
@@ -110,7 +110,8 @@ class HeldFragments:
         column = holding.read_part(self._snapshot.connection, design, self._order(), part)
         # Picking scattered rows costs as much as the lines of memory that they lie in.
         is_short = column.values.dtype == np.int32 and magnitude(column.values) < 2**15
-        return column._replace(values=column.values.astype(np.int16)) if is_short else column
+        values = column.values.astype(np.int16) if is_short else column.values
+        return column if column is holding.TALLY else column._replace(values=Pages().copy(values))
 
     def _read_fragment(self, number: int) -> Fragment:
         select = f"FROM {self._store.table_sql('fragments')} WHERE fragment = {number}"

@@ -25,8 +25,26 @@ Filter: TypeAlias = NDArray[np.int32]
 
 ALL = -2
 _STRETCH = 1024
+_PAGE = 1 << 21
 _COMMON = 64
 """A member is common if it has one row in so many. Its bitmap is then twice its list at most."""
+
+
+class Pages:
+    """Packs long arrays into huge pages, in which scattered reads need fewer page-table walks."""
+
+    def __init__(self) -> None:
+        self._free = np.empty(0, np.uint8)
+
+    def copy(self, array: NDArray[Any]) -> NDArray[Any]:
+        if not _PAGE // 32 <= array.nbytes <= 2 * _PAGE:  # numpy sees to longer ones itself
+            return array
+        if array.nbytes > len(self._free):
+            block = np.empty(5 * _PAGE, np.uint8)  # Only the pages that get used take memory.
+            self._free = block[-block.ctypes.data % _PAGE :]
+        placed = self._free[: array.nbytes].view(array.dtype)
+        placed[:], self._free = array, self._free[(array.nbytes // 64 + 1) * 64 :]
+        return placed
 
 
 class Level(NamedTuple):
@@ -50,15 +68,15 @@ class Fragment(NamedTuple):
         cls, starts: Words, rows: Codes, codes: Mapping[int, Codes], sizes: Mapping[int, int]
     ) -> Self:
         """A fragment whose cells have these `codes`, by level."""
-        lengths, levels = np.diff(starts), {}
+        lengths, levels, pages = np.diff(starts), {}, Pages()
         cells = np.empty(len(rows), np.int32)
         cells[rows] = np.arange(len(lengths), dtype=np.int32).repeat(lengths)
         for level, size in sizes.items():
             of_cells = codes[level].astype(np.min_scalar_type(size - 1))
-            of_rows = of_cells.take(cells)
+            of_rows = pages.copy(of_cells.take(cells))
             counts = np.bincount(of_cells, lengths, size).astype(np.int64)
             common = np.flatnonzero(counts * _COMMON >= len(rows)).tolist()
-            bitmaps = {code: _bitmap(of_rows == code) for code in common}
+            bitmaps = {code: pages.copy(_bitmap(of_rows == code)) for code in common}
             levels[level] = Level(of_cells, of_rows, counts.tolist(), bitmaps)
         return cls(starts.astype(np.int64), rows.astype(np.uint32), levels)
 
