@@ -2,6 +2,7 @@
 
 import random
 from contextlib import ExitStack, closing
+from pathlib import Path
 
 import duckdb
 import pytest
@@ -26,6 +27,8 @@ COLUMNS = {
     "e": ("DECIMAL(9,4)", ["0.0001", "1.2345", "-3.5000", "2.5000"]),
     "x": ("DOUBLE", NUMBERS),
     "y": ("DOUBLE", [*NUMBERS[:4], "nan", "inf", "-inf"]),
+    "r": ("FLOAT", ["0.1", "-2.5", "3", "0"]),
+    "tiny": ("TINYINT", ["3", "-4", "0"]),
     "s": ("VARCHAR", TEXTS),
     "t": ("VARCHAR", TEXTS[:6]),
     "b": ("BOOLEAN", ["true", "false"]),
@@ -40,82 +43,17 @@ COLUMNS = {
 }
 
 
-def lines(text):
-    return [each.strip() for line in text.strip().splitlines() for each in line.split(";")]
+def listed(name):
+    text = Path(__file__).with_name("expressions.txt").read_text("utf-8")
+    lines = text.partition(f"-- {name}\n")[2].partition("\n\n")[0].splitlines()
+    return [each.strip() for line in lines for each in line.split(";")]
 
 
-IN_THE_ENGINE = lines(r"""
-    i; n; d; x; y; s; b; day; ts; tz; clock; u; NULL; 'a\b%'; 1.50; 1e3; current_date > day
-    i + n; i * d; d * e; d - e; d * e * e; x * d; -d; -i; abs(d); abs(y); i + NULL; d + 1.005
-    big::HUGEINT * n; d::DECIMAL(38,2) * 100000000000000000000; n::HUGEINT // 7
-    i / 2; n / i; d / e; x / x; y / x; d / nullif(i, 0); 1 / y
-    i // 2; n // nullif(i, 0); x // 2; d // 2; i % 2; n % nullif(i, 0); d % 0.3
-    d::INTEGER; x::INTEGER; x::BIGINT; e::DECIMAL(9,2); d::DOUBLE; big::DOUBLE; b::INTEGER; i::BOOLEAN
-    i::TEXT; d::TEXT; e::TEXT; day::TEXT; b::TEXT; u::TEXT; ts::DATE; tz::DATE; day::TIMESTAMP
-    round(d); round(e, 2); round(d, 1); round(d, 4); round(x); ceil(d); floor(e); ceil(x); floor(y)
-    sign(d); sign(y); sign(i); sqrt(y); sqrt(i); ln(y); ln(d); log(x); exp(y); exp(-x); exp(x)
-    power(x, 2); power(x, 0.5); power(i, -1); isnan(y); isinf(y); isfinite(y); isfinite(x)
-    s < t; s >= 'B'; s = t; s <> 'a'; s BETWEEN 'B' AND 'b'; i::TEXT < '9'; (s || t) > 'a'
-    y > 1; y >= x; y = y; y <> y; y < y; y <= y; y IN (1, 'nan'::DOUBLE); nullif(y, 'nan')
-    i = d; d = 2.5; d = '0.504'; day > '2020-02-29'; ts >= day; tz < '2021-01-01'; i = x; b = 'true'
-    s IN ('a', 'it''s', NULL); i NOT IN (1, 2); d IN (0.5, 12345.67, 3); day IN ('2020-02-29'); i IN (n, 7)
-    s IS NOT DISTINCT FROM t; i IS DISTINCT FROM n; y IS NOT DISTINCT FROM y; day IS NOT DISTINCT FROM ts
-    s IS NULL; s IS NOT NULL; b IS TRUE; b IS NOT FALSE; NOT b; b AND i > 0; b OR i > 0
-    coalesce(i, d); coalesce(s, 'none'); coalesce(day, '2000-01-01'); nullif(i, 1); nullif(i, d)
-    least(i, n); greatest(d, x); least(s, t); greatest(y, 1); least(day, DATE '9999-12-31')
-    CASE WHEN b THEN i WHEN i > 0 THEN d END; CASE i WHEN 1 THEN 'one' ELSE s END; if(b, 1, 2.5)
-    s || t; length(s); strpos(s, 'b'); contains(s, t); starts_with(s, t); list_contains(['a', 'b'], s)
-    s LIKE 'a%'; s LIKE 'a\b'; s NOT LIKE '_'; s LIKE t; s LIKE 'a_b'
-    year(day); quarter(ts); month(tz); day(day); hour(ts); minute(ts); extract(HOUR FROM tz)
-    dayofyear(day); isodow(day); dayofweek(day); weekofyear(day); epoch(ts); epoch(day)
-    date_trunc('month', day); date_trunc('week', ts); date_trunc('hour', ts)
-    day + 1; day - i * i; day - DATE '2020-01-01'; date_diff('day', day, ts::DATE)
-    tz AT TIME ZONE 'America/Los_Angeles'; (tz AT TIME ZONE 'Asia/Tokyo')::DATE
-""")
-LOOKED_UP = lines(r"""
-    upper(s); lower(s) = 'é'; trim(s); s ILIKE 'A%'; regexp_matches(s, '^\w+$'); s[2:]; concat(s, i, t)
-    TRY_CAST(s AS INTEGER); x::TEXT; y::TEXT; ts::TEXT; x::DECIMAL(9,1); round(x, 1); x % 2; hash(i)
-    strftime(day, '%Y-%m'); monthname(ts); day + INTERVAL 1 DAY; i & 3; md5(s); cbrt(y); s || i
-""")
-AGGREGATES = lines("""
-    count(*); count(s); count(DISTINCT s); count(DISTINCT y); count_if(b); sum(b); sum(i); sum(big)
-    sum(d); sum(x); sum(DISTINCT i); sum(d * e); avg(i); avg(d); avg(e); avg(x); avg(big)
-    min(s); max(s); max(s || t); min(b); max(b); min(y); max(y); min(d); max(day); max(tz); min(clock)
-    bool_and(b); bool_or(b); var_pop(x); variance(i); stddev(d); stddev_pop(x); median(x); median(i)
-    quantile_cont(x, 0.3); sum(d) FILTER (WHERE b); avg(d) FILTER (WHERE s > 'a'); max(upper(s))
-    median(x) FILTER (WHERE i > 99); max(y) FILTER (WHERE y < 1); sum(d) / count(*)
-""")
-WHOLLY_SENT = lines("""
-    SELECT s FROM f ORDER BY s, id; SELECT id FROM f ORDER BY y DESC, s NULLS FIRST, id LIMIT 9 OFFSET 3
-    SELECT DISTINCT t AS "T", b FROM f ORDER BY ALL; SELECT id FROM f ORDER BY u, id
-    SELECT ID + 1 AS id, id AS j FROM (SELECT * FROM f ORDER BY s DESC, id) WHERE i > 0 LIMIT 20
-    SELECT i + 1 AS k, sum(d) AS d, k * 2 FROM f WHERE k > 0 GROUP BY k HAVING d > 0 ORDER BY 2, 1
-    SELECT t, b, grouping(t, b), count(*) FROM f GROUP BY ROLLUP (t, b) ORDER BY ALL
-    SELECT t, b, count(*) FROM f GROUP BY GROUPING SETS ((t), (t, b), ()) ORDER BY ALL
-    SELECT 1, NULL, 'a', count(*) FROM f GROUP BY 1, 2, 3; SELECT upper(t), count(*) FROM f GROUP BY ALL ORDER BY 1
-    SELECT DISTINCT ON (t) t, id FROM f ORDER BY t, d DESC, id
-    SELECT id, rank() OVER (PARTITION BY b ORDER BY s DESC), sum(d) OVER (ORDER BY id ROWS 2 PRECEDING) FROM f ORDER BY 1
-    SELECT id FROM f QUALIFY row_number() OVER (PARTITION BY t ORDER BY s, id) < 3 ORDER BY 1
-    SELECT a.id, z.id FROM f a JOIN f z ON a.s IS NOT DISTINCT FROM z.t AND a.id < 9 ORDER BY ALL
-    SELECT a.id, concat(z.s, '.') FROM f a LEFT JOIN f z ON a.id = z.id + 70 ORDER BY ALL
-    SELECT * EXCLUDE (v) FROM (SELECT id, s FROM f) JOIN (VALUES (1, 'x', 2.5), (2, NULL, 1)) l(id, v, w) USING (id) ORDER BY id
-    SELECT id FROM f WHERE NOT EXISTS (SELECT 1 FROM (VALUES ('a'), (NULL)) l(k) WHERE k IS NOT DISTINCT FROM s) ORDER BY 1
-    SELECT id FROM f WHERE i IN (SELECT n FROM f) AND d > (SELECT avg(e) FROM f) ORDER BY 1
-    SELECT i FROM f UNION SELECT d FROM f UNION SELECT NULL ORDER BY 1; SELECT s FROM f EXCEPT SELECT t FROM f ORDER BY 1
-    WITH f(k) AS (SELECT i FROM f), g AS (SELECT k, count(*) AS c FROM f GROUP BY 1) SELECT max(c) FROM g
-""")
-FINISHED_HERE = lines("""
-    SELECT t, format('{:.1f}', sum(x)) FROM f GROUP BY t HAVING cbrt(count(*)) > 2 ORDER BY sum(d), t
-    SELECT t, mad(x), geomean(e + 9), mode(s ORDER BY s), median(d) FROM f WHERE i > 0 GROUP BY 1 ORDER BY 1
-    SELECT id, [i, n], day - ts FROM f WHERE b ORDER BY id LIMIT 5; SELECT geomean(id + 1) FROM f LIMIT 1
-    SELECT id, list_transform([1, 2], v -> v + i) FROM f ORDER BY id
-    SELECT a.id, z.id FROM f a FULL JOIN f z ON a.id = z.id + 70 ORDER BY ALL
-    SELECT id, ntile(3) OVER (ORDER BY id) FROM f ORDER BY id LIMIT 50
-    SELECT id, (SELECT mad(z.x) FROM f z WHERE z.t = f.t) FROM f ORDER BY id
-    SELECT count(*) FROM f JOIN (SELECT t, mad(x) AS m FROM f GROUP BY t) USING (t) WHERE x > m
-    WITH RECURSIVE r(k) AS (SELECT min(i) FROM f UNION ALL SELECT k + 5 FROM r WHERE k < 9) SELECT * FROM r ORDER BY k
-    SELECT a.t, a.c, z.c FROM (SELECT t, count(*) c FROM f GROUP BY 1) a, (SELECT count(*) c FROM f) z ORDER BY 1
-""")
+IN_THE_ENGINE = listed("in the engine")
+LOOKED_UP = listed("looked up")
+AGGREGATES = listed("aggregates")
+WHOLLY_SENT = listed("wholly sent")
+FINISHED_HERE = listed("finished here")
 
 
 @pytest.fixture(scope="module")
@@ -137,7 +75,10 @@ def snapshot(request, alone):
         url = stack.enter_context(fresh_schema(request.param, address))
         engine = stack.enter_context(closing(connect(url)))
         stored = alone.table("f")
-        columns = [PlacedColumn(n, str(t), f"{n}_") for n, t in zip(stored.columns, stored.types)]
+        columns = [
+            PlacedColumn(n, str(t), f"{n}_")
+            for n, t in zip(stored.columns, stored.types, strict=True)
+        ]
         values = ", ".join(
             f"({', '.join(map(engine.dialect.literal, row, (c.type for c in columns)))})"
             for row in stored.project("COLUMNS(*)::VARCHAR").fetchall()
@@ -179,27 +120,27 @@ def some(snapshot, expressions):
 
 
 def test_listed_functions_mean_the_same_in_the_engine(snapshot, alone, subtests):
-    for listed in some(snapshot, IN_THE_ENGINE):
-        with subtests.test(listed):
-            select = f"SELECT {listed} FROM f ORDER BY id"
+    for part in some(snapshot, IN_THE_ENGINE):
+        with subtests.test(part):
+            select = f"SELECT {part} FROM f ORDER BY id"
             sent = compare(snapshot, alone, select)
             assert len(sent) == 1
             assert snapshot.translate(DUCKDB.parse(select)[0])
 
 
 def test_other_functions_are_looked_up_and_the_rows_stay_in_the_engine(snapshot, alone, subtests):
-    for listed in some(snapshot, LOOKED_UP):
-        with subtests.test(listed):
-            *lists, (last, _) = compare(snapshot, alone, f"SELECT {listed} FROM f ORDER BY id")
+    for part in some(snapshot, LOOKED_UP):
+        with subtests.test(part):
+            *lists, (last, _) = compare(snapshot, alone, f"SELECT {part} FROM f ORDER BY id")
             assert lists
             assert "json" in last.lower()
 
 
 @pytest.mark.parametrize("rest", ["GROUP BY t ORDER BY t", "WHERE id < 0"])
 def test_aggregates_mean_the_same_in_the_engine(snapshot, alone, subtests, rest):
-    for listed in some(snapshot, AGGREGATES):
-        with subtests.test(listed):
-            assert compare(snapshot, alone, f"SELECT {listed} FROM f {rest}")[-1][1] <= 7
+    for part in some(snapshot, AGGREGATES):
+        with subtests.test(part):
+            assert compare(snapshot, alone, f"SELECT {part} FROM f {rest}")[-1][1] <= 7
 
 
 @pytest.mark.parametrize("select", WHOLLY_SENT)

@@ -16,6 +16,7 @@ from olapkit.storage.remote.scalars import Scalars, is_by_chance, is_constant
 if TYPE_CHECKING:
     from olapkit.storage.remote.translation import Translator
 
+_LONG_EXPRESSION = 200
 _SETS: dict[type, str] = {
     exp.GroupingSets: "GROUPING SETS ",
     exp.Rollup: "ROLLUP ",
@@ -123,7 +124,10 @@ class Clauses:
             [each.type for each in values],
             order,
         )
-        return self._limited(relation, block)
+        if block.limit or block.offset:
+            return self._limited(relation, block)
+        is_costly = block.groups is None and max(map(len, columns)) > _LONG_EXPRESSION
+        return relation._replace(sql=relation.sql + self.translator.dialect.fence * is_costly)
 
     def _kept(self, block: Block) -> str | None:
         """What QUALIFY or DISTINCT ON asks of a row."""

@@ -42,6 +42,8 @@ class Dialect:
     grammar: ClassVar[sqlglot.Dialect]
     longest: ClassVar[int]
     """The most characters of values that one statement may bring along."""
+    fence: ClassVar[str] = ""
+    """Ends a subquery whose columns the engine would else compute anew for each mention."""
     has_long_decimals: ClassVar[bool] = False
     """Whether decimals grow as needed, and keep the scale that DuckDB gives them."""
 
@@ -84,7 +86,8 @@ class Dialect:
         f"SIGN(<{EXACT}>)": "sign({0})",
         "CEIL(<decimal|double>)": "ceil({0})",
         "FLOOR(<decimal|double>)": "floor({0})",
-        f"ROUND(<{EXACT}>)": "round({0})",
+        "ROUND(<integer|huge>)": "{0}",
+        "ROUND(<decimal>)": "round({0})",
         "<text> || <text>": "{0} || {1}",
         "LENGTH(<text>)": "length({0})",
         "STRPOS(<text>, <text>)": "strpos({0}, {1})",

@@ -48,21 +48,24 @@ class PostgresDialect(Dialect):
     name = "PostgreSQL"
     grammar = sqlglot.Dialect.get_or_raise("postgres")
     types: ClassVar[Mapping[str, str]] = {**Dialect.types, "VARCHAR": "text", "BLOB": "bytea"}
-    longest = 50_000_000
+    longest = 20_000_000
+    fence = " OFFSET 0"
     has_long_decimals = True
 
     casts: ClassVar[Mapping[str, str]] = {**Dialect.casts, "float|double -> integer": "{0}"}
     calls: ClassVar[Mapping[str, str]] = {
         **Dialect.calls,
         "SIGN(<double>)": f"CASE WHEN {{0}} = {_NAN} THEN 0 ELSE sign({{0}}) END",
-        "ROUND(<double>)": "trunc({0}) + trunc(2 * ({0} - trunc({0})))",
+        "ROUND(<double>)": """CASE WHEN abs({0}) < 1e16
+            THEN trunc({0}) + trunc(2 * ({0} - trunc({0}))) ELSE {0} END""",
         "SQRT(<double>)": f"CASE WHEN {{0}} < 0 THEN {_NAN} ELSE sqrt({{0}}) END",
         "LN(<double>)": _LOGARITHM.replace("LOG", "ln"),
         "LOG(<double>)": _LOGARITHM.replace("LOG", "log"),
         "EXP(<double>)": """CASE WHEN {0} < -745 THEN 0
             WHEN {0} BETWEEN 709.782712893385 AND 'Infinity' THEN 'Infinity' ELSE exp({0}) END""",
         "POWER(<double>, <double>)": f"""CASE WHEN {{0}} = 0 AND {{1}} < 0 THEN 'Infinity'
-            WHEN {{0}} < 0 AND {{1}} <> trunc({{1}}) THEN {_NAN} ELSE power({{0}}, {{1}}) END""",
+            WHEN {{0}} < 0 AND {{1}} <> trunc({{1}}) THEN {_NAN}
+            WHEN {{1}} * ln(nullif(abs({{0}}), 0)) < -745 THEN 0 ELSE power({{0}}, {{1}}) END""",
         "ISNAN(<double>)": f"{{0}} = {_NAN}",
         "ISINF(<double>)": "abs({0}) = 'Infinity'",
         "ISFINITE(<double>)": "abs({0}) < 'Infinity'",

@@ -102,7 +102,10 @@ class Scalars:
         if is_constant(node):
             return self._constant(node)
         try:
-            return self._computed(node)
+            value = self._computed(node)
+            if len(value.sql) > self.dialect.longest:  # some spellings repeat their operands
+                raise Untranslatable("so long an expression")
+            return value
         except Untranslatable as why:
             return self.around.look_up(node, why)
 

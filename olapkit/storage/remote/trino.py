@@ -74,7 +74,8 @@ class TrinoDialect(Dialect):
         ),
         **Dialect.calls,
         "SIGN(<double>)": "CASE WHEN is_nan({0}) THEN 0 ELSE sign({0}) END",
-        "ROUND(<double>)": "truncate({0}) + truncate(2 * ({0} - truncate({0})))",
+        "ROUND(<double>)": """CASE WHEN abs({0}) < 1e16
+            THEN truncate({0}) + truncate(2 * ({0} - truncate({0}))) ELSE {0} END""",
         "SQRT(<double>)": "sqrt({0})",
         "LN(<double>)": "ln({0})",
         "LOG(<double>)": "log10({0})",
@@ -135,10 +136,11 @@ class Trino(Engine):
         if not self.catalog or not schema or "/" in schema:
             fix = "write trino://user@host:port/catalog/schema."
             raise OlapError("bad-url", "This URL names no catalog and schema.", fix, Place("trino"))
+        secure = {"http_scheme": "https"} if url.password or "access_token" in url.query else {}
         pool = sqlalchemy.create_engine(
             url.set(drivername="trino", username=url.username or "olapkit"),
             max_overflow=-1,
-            connect_args={"timezone": "UTC", "source": "olapkit"},
+            connect_args={"timezone": "UTC", "source": "olapkit", **secure},
         )
         super().__init__(url, schema, pool)
 
