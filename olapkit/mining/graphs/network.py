@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
@@ -90,16 +91,57 @@ def encode_ends(q: Query, rows: pa.Table, source: str, target: str) -> Coded:
             pc.binary_join_element_wise(each.name, end.cast(pa.string()), " ")
             for each, end in zip((first, second), ends, strict=True)
         ]
+    elif first and second and first.name == second.name:
+        ends = _named_alike(q, (source, target), ends)
     return encode_together(*ends)
 
 
+def _named_alike(q: Query, names: tuple[str, str], ends: list[Any]) -> list[Any]:
+    """Give a member one name in both roles of a dimension.
+
+    Each role tells apart only the namesakes that it has facts of, so `Portland` as an origin and
+    as a destination may be two cities, and one city may be `Portland` and `Portland (OR)`.
+    """
+    a, b = (level_of(q, name) for name in names)
+    if not (a and b and a.declared == b.declared and (len(a.path) > 1 or a.key is not None)):
+        return ends
+    paths: list[dict[Any, tuple[str, ...]]] = []
+    for level in (a, b):
+        members = q.warehouse.cube(q.request.cube).by(level.name).measures(n="count(*)")
+        parts = [name for each in reversed(members.shape.levels) for name in each.names]
+        texts = (each.cast(pa.string()) for each in members.to_arrow().select(parts).columns)
+        found = zip(*(each.fill_null("unknown").to_pylist() for each in texts), strict=True)
+        paths.append(dict(zip(read(members, [level.name])[0].to_pylist(), found, strict=True)))
+        paths[-1].pop(None, None)
+    uses = Counter(label for label, *_ in {*paths[0].values(), *paths[1].values()})
+    if len(uses) == uses.total():
+        return ends
+    renamed = []
+    for end, own in zip(ends, paths, strict=True):
+        new = [f"{n} ({', '.join(path)})" if uses[n] > 1 else n for n, *path in own.values()]
+        at = pc.index_in(end, pa.array(list(own), end.type))
+        renamed.append(pa.chunked_array([new], pa.string()).take(at))
+    return renamed
+
+
 def encode_together(first: pa.ChunkedArray, second: pa.ChunkedArray) -> Coded:
-    """Code two columns, end to end. They are compared as text if their types do not mix."""
-    tables = [pa.table({"end": each}) for each in (first, second)]
+    """Code two columns, end to end."""
+    return encode(end_to_end(first, second))
+
+
+def end_to_end(*columns: pa.ChunkedArray) -> pa.ChunkedArray:
+    """One column of all the values, in which 2 is 2.0. It is text if their types do not mix."""
+    scales = [each.type.scale for each in columns if pa.types.is_decimal(each.type)]
     try:
-        return encode(pa.concat_tables(tables, promote_options="permissive")["end"])
+        # Arrow would fit integers into a decimal that is too narrow for them.
+        widened = (
+            each.cast(pa.decimal128(38, max(scales))) if pa.types.is_integer(each.type) else each
+            for each in columns
+        )
+        tables = [pa.table({"end": each}) for each in (widened if scales else columns)]
+        return pa.concat_tables(tables, promote_options="permissive")["end"]
     except pa.ArrowException:
-        return encode(pa.chunked_array([first.cast(pa.string()), second.cast(pa.string())]))
+        return pa.chunked_array([each.cast(pa.string()) for each in columns])
 
 
 class Origin(NamedTuple):

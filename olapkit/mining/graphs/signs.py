@@ -11,7 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from olapkit.api import Query
-from olapkit.mining.arrays import floats
+from olapkit.errors import OlapError, Place
+from olapkit.mining.arrays import encode, floats
+from olapkit.mining.clustering.results import counted
 from olapkit.mining.graphs.network import Floats, Ints, Network, read_network, wedges
 from olapkit.mining.reading import no_data
 
@@ -20,6 +22,7 @@ Opposite: TypeAlias = Literal["keep", "negative", "sum", "drop"]
 SIDES = ((True, 1), (True, -1), (False, 1), (False, -1))
 """How an end of a tie can be tied to a third node: whether it rates the node, and the sign."""
 
+_WORDS = {"+": 1.0, "-": -1.0, "positive": 1.0, "negative": -1.0}
 _TREATMENT = {
     "keep": "Each has both ties",
     "negative": "Each has a negative tie",
@@ -41,7 +44,7 @@ class Ties:
         return len(self.sign)
 
     def __str__(self) -> str:
-        return f"{len(self):,} ties, {np.sum(self.sign < 0):,} of them negative"
+        return f"{counted(len(self), 'tie')}, {np.sum(self.sign < 0):,} of them negative"
 
     def rows(self, chosen: Any) -> pa.Table:
         nodes = self.network.nodes
@@ -76,6 +79,8 @@ def read_ties(
     if not counts.all():
         note = f"Ratings left out for being 0, missing or of oneself: {np.sum(~counts):,}."
         network.notes.append(note)
+    if (ratings == 0).any() and not (ratings < 0).any():
+        network.notes.append(f"No rating is negative. If 0 is, give the sign as '{sign} > 0'.")
     ratings, pairs = ratings[counts], network.pairs(network.u, network.v, directed=directed)
     pairs, pair = np.unique(pairs[counts], return_inverse=True)
     likes, dislikes = (np.bincount(pair, each) > 0 for each in (ratings > 0, ratings < 0))
@@ -105,7 +110,13 @@ def unrated(ties: Ties) -> Ties:
 
 
 def _ratings(column: pa.ChunkedArray, name: str) -> Floats:
-    """Numbers, truth values, or the texts + and -."""
-    if pa.types.is_string(column.type) and set(column.unique().to_pylist()) <= {"+", "-", None}:
-        column = pc.equal(column, "+")
+    """Numbers, truth values, or the `_WORDS` in any letter case."""
+    if pa.types.is_string(column.type):
+        coded = encode(pc.utf8_lower(column))
+        words = coded.members.to_pylist()
+        if strange := [each for each in words if each not in _WORDS]:
+            cause = f"'{name}' holds {strange[0]!r:.40}, which is not a sign."
+            fix = "give numbers, + and -, or a condition such as \"friend = (kind = 'ally')\"."
+            raise OlapError("not-a-number", cause, fix, Place("sign"))
+        return np.array([*(_WORDS[each] for each in words), np.nan])[coded.codes]
     return floats(column, name) - (0.5 if pa.types.is_boolean(column.type) else 0)

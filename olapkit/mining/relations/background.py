@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import pyarrow as pa
-import pyarrow.compute as pc
 from sqlglot import exp
 
 from olapkit.api import Query, Result
@@ -17,7 +16,7 @@ from olapkit.api.results import SqlResult
 from olapkit.api.state import Attempt
 from olapkit.errors import OlapError, Place, suggest
 from olapkit.layout import tables as layout
-from olapkit.mining.graphs.network import Origin, origin
+from olapkit.mining.graphs.network import Origin, encode_together, origin
 from olapkit.mining.methods import bad_value
 from olapkit.mining.reading import cube_of, source
 from olapkit.output.values import is_number
@@ -132,7 +131,7 @@ def join_domains(relations: Sequence[Relation]) -> None:
     def shares_values(a: Argument, b: Argument) -> bool:
         if a.kind == "number" and (a.domain in stated or b.domain in stated):
             return False
-        return bool(pc.any(pc.is_in(*(e.values.cast(pa.string()) for e in (a, b)))).as_py())
+        return len(encode_together(a.values, b.values).members) < len(a.values) + len(b.values)
 
     for joins, a, b in itertools.product((shares_name, shares_values), unstated, variables):
         if a.domain not in stated and a.domain != b.domain and a.kind == b.kind and joins(a, b):

@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from olapkit.api import Query
 from olapkit.errors import OlapError, Place
+from olapkit.mining.graphs.network import end_to_end
 from olapkit.mining.methods import bad_value, method, within
 from olapkit.mining.reading import cube_of, no_data
 from olapkit.mining.relations.background import Relation, join_domains, read_relations, relation
@@ -150,6 +151,5 @@ def _domains(goal: Relation, background: Sequence[Relation]) -> list[pa.Array]:
     found = []
     for own in goal.arguments:
         alike = [a.values for a in arguments if a.domain == own.domain and len(a.values)]
-        tables = [pa.table({"value": each}) for each in alike]
-        found.append(pa.concat_tables(tables, promote_options="permissive")[0].unique())
+        found.append(end_to_end(*alike).unique())
     return found

@@ -112,9 +112,11 @@ def _information(cover: Cover) -> float:
     return math.log2((cover.positives + cover.negatives) / cover.positives)
 
 
-def _settled(literal: Literal) -> list[Literal]:
+def _settled(literal: Literal) -> Iterator[Literal]:
     """One statement tries all constants of a literal, but those of a negated one go one by one."""
     if not literal.negated or literal.relation is None:
-        return [literal]
+        yield literal
+        return
     choices = [each.constants for each in literal.relation.arguments if each.domain is None]
-    return [with_constants((literal,), each)[0] for each in itertools.product(*choices)]
+    for constants in itertools.product(*choices):
+        yield from with_constants((literal,), constants)

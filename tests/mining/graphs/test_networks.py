@@ -1,10 +1,12 @@
 import itertools
 import random
+from decimal import Decimal
 
 import networkx as nx
 import pytest
 from sklearn.metrics import roc_auc_score
 
+import olapkit
 from olapkit import OlapError, mining
 from olapkit.mining.graphs import network
 
@@ -85,3 +87,25 @@ def test_random_links_cannot_be_predicted(links):
     q = links(nx.gnm_random_graph(600, 12_000, seed=0).edges)
     scores = mining.predict_links(q, **ENDS, show="scores").to_arrow()
     assert scores["auc"].to_pylist() == pytest.approx([0.5] * 5, abs=0.04)
+
+
+@pytest.mark.parametrize("flights", [[(1, 3), (2, 3), (3, 1)], [(1, 3), (3, 2), (3, None)]])
+@pytest.mark.parametrize("by", [(), ("origin.city", "goal.city")])
+def test_a_member_is_one_node_in_both_roles_and_its_namesake_another(tmp_path, flights, by):
+    (tmp_path / "c.csv").write_text("id,state,city\n1,OR,Portland\n2,ME,Portland\n3,MA,Boston\n")
+    (tmp_path / "f.csv").write_text("a,b\n" + "".join(f"{a},{b or ''}\n" for a, b in flights))
+    city = {"source": str(tmp_path / "c.csv"), "key": "id", "hierarchies": {"h": ["state", "city"]}}
+    roles = {"origin": {"dimension": "city", "via": "a"}, "goal": {"dimension": "city", "via": "b"}}
+    fact = {"source": str(tmp_path / "f.csv"), "dimensions": roles}
+    q = olapkit.build({"dimensions": {"city": city}, "facts": {"flights": fact}}).cube().by(*by)
+    found = mining.pagerank(q, source="origin.city", target="goal.city").to_arrow().to_pydict()
+    names = {1: "Portland (OR)", 2: "Portland (ME)", 3: "Boston"}
+    expected = nx.pagerank(
+        nx.DiGraph((names[a], names[b]) for a, b in flights if b), 0.85, None, 999
+    )
+    assert dict(zip(*found.values(), strict=True)) == pytest.approx(expected, abs=1e-4)
+
+
+def test_a_whole_number_is_the_node_of_its_decimal(links):
+    q = links([(1, Decimal("2.0")), (2, Decimal("1.0")), (2, Decimal("6.5"))])
+    assert sorted(mining.pagerank(q, **ENDS).to_arrow()["node"].to_pylist()) == [1, 2, 6.5]

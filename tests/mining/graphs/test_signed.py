@@ -7,7 +7,7 @@ import networkx as nx
 import numpy as np
 import pytest
 
-from olapkit import mining
+from olapkit import OlapError, mining
 from olapkit.mining.graphs.sign_prediction import features
 from olapkit.mining.graphs.signs import read_ties
 
@@ -157,3 +157,15 @@ def test_two_camps_are_learned_and_missing_ratings_filled(links):
 def test_a_pecking_order_is_predicted_by_status(links):
     q = links([(u, v, 1 if u < v else -1) for u, v, _ in ratings(0, 30, 900)])
     assert mining.predict_signs(q, **COLUMNS, folds=3).metrics["status_accuracy"] > 0.9
+
+
+def test_signs_as_words_and_on_a_scale_without_negatives(links):
+    def triangle(*signs):
+        return links(list(zip("ABAC", "BCCD", signs, strict=True)))
+
+    assert not mining.balance(triangle("Positive", "+", "negative", None), **COLUMNS).balanced
+    with pytest.raises(OlapError, match="'ally', which is not a sign"):
+        mining.balance(triangle("ally", "ally", "foe", None), **COLUMNS)
+    q = triangle(1, 1, 0, 1)
+    assert "'sign > 0'" in mining.balance(q, **COLUMNS).summary
+    assert not mining.balance(q, **COLUMNS | {"sign": "sign > 0"}).balanced

@@ -166,3 +166,9 @@ def test_a_rule_over_two_joins_of_the_sample(galaxy):
 def test_mistakes(galaxy, arguments, words):
     with pytest.raises(OlapError, match=words):
         mining.foil(galaxy.cube("returns"), head="customer_id", **arguments)
+
+
+def test_whole_numbers_join_decimals(tables):
+    warehouse = tables(parent=[(1, 2), (2, 3), (1, 4), (5, 6.5)], goal=[(1, 3)])
+    found = mining.foil(warehouse.cube("goal"), head=["goal0", "goal1"])
+    assert rules(found) == ["goal(X, Y) :- parent(X, Z), parent(Z, Y)."]
