@@ -70,5 +70,8 @@ def write_catalog(connection: duckdb.DuckDBPyConnection, catalog: Catalog) -> No
 
 def not_a_warehouse(place: Place) -> OlapError:
     cause = "This file is not an olapkit warehouse. It was left as it is."
-    fix = "name a file that 'olapkit build' made, or a new one to build."
+    fix = (
+        "name a file that 'olapkit build' made, or a new one to build. To read a data file, "
+        "end its name in its format, as in .csv, .parquet, .log or .gspan.gz."
+    )
     return OlapError("not-a-warehouse", cause, fix, place)

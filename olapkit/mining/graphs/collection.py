@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -20,6 +19,9 @@ from olapkit.mining.reading import level_of, no_data, read
 
 COLUMNS = ("graph", "source", "target", "source_label", "target_label", "edge_label")
 
+MOST_EDGES = 100
+_PAUSE = 64
+"""The patterns between two looks at whether a search is hopeless."""
 _FORWARD, _BACKWARD = 1, 2
 _LINK = pa.struct({"source": pa.int32(), "target": pa.int32(), "label": pa.string()})
 
@@ -59,11 +61,18 @@ class Collection:
         search = gspan.search(
             arcs, self.label, self.owner, self.kinds[0, used], least, max_edges or len(near)
         )
-        found = list(itertools.islice(search, most + 1))
-        if len(found) > most:
-            cause = f"More than {most:,} subgraphs are frequent."
-            fix = "raise 'min_support' or 'max_patterns', or set 'max_edges'."
-            raise OlapError("too-many-patterns", cause, fix, Place("min_support"))
+        found: list[gspan.Pattern] = []
+        for each in search:
+            # Large patterns are slow to find, so the search does not wait to count them all.
+            if len(found) == most or (len(found) % _PAUSE == 0 and each.fewest_parts() > most):
+                cause = f"More than {most:,} subgraphs are frequent."
+                fix = "raise 'min_support' or 'max_patterns', or set 'max_edges'."
+                raise OlapError("too-many-patterns", cause, fix, Place("min_support"))
+            if max_edges is None and len(each.code) > MOST_EDGES:
+                cause = f"A frequent subgraph has more than {MOST_EDGES} edges."
+                fix = "raise 'min_support', or set 'max_edges'."
+                raise OlapError("too-large", cause, fix, Place("max_edges"))
+            found.append(each)
         return [
             each._replace(code=np.c_[each.code[:, :2], used[each.code[:, 2]]]) for each in found
         ]

@@ -7,6 +7,8 @@ grows with the patterns' embeddings, all of which are kept.
 
 from __future__ import annotations
 
+import math
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -34,6 +36,21 @@ class Pattern(NamedTuple):
     root: int
     code: Ints
     graphs: Ints
+
+    def fewest_parts(self) -> int:
+        """A lower bound on its unlike connected subgraphs, which are all as frequent as it is.
+
+        It stays connected without any of its leaves and edges back, and what is left differs if
+        the labels of the edges that went do.
+        """
+        edges = self.code.tolist()
+        degrees = Counter(end for near, far, *_ in edges for end in (near, far))
+        spare = Counter(
+            frozenset(kinds)
+            for near, far, *kinds in edges
+            if far <= near or 1 in (degrees[near], degrees[far])
+        )
+        return math.prod(count + 1 for count in spare.values()) - 1
 
 
 def search(

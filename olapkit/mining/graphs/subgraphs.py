@@ -57,7 +57,7 @@ def subgraphs(
         directed: Tell an edge from its reverse.
         min_support: The fewest graphs, as a count or a share.
         min_edges: The fewest edges in a pattern.
-        max_edges: The most edges in a pattern.
+        max_edges: The most edges in a pattern. Without it, one of over 100 is an error.
         max_patterns: Stop with an error if more than these are frequent.
 
     Examples:

@@ -168,3 +168,32 @@ def test_random_classes_cannot_be_predicted(links):
     rows = [(*row, classes[row[0]]) for row in random_rows(2, 200, 6, 9, "CNO")]
     found = mining.classify_graphs(links(rows, (*COLUMNS, "graph_label")), min_support=3, folds=4)
     assert found.metrics["auc"] < 0.62
+
+
+@pytest.mark.parametrize(
+    ("shared", "words"),
+    [(nx.complete_graph(12), "More than 100,000"), (nx.path_graph(2000), "more than 100 edges")],
+)
+def test_a_hopeless_search_is_refused_early(links, monkeypatch, shared, words):
+    q = links([(graph, *edge) for graph in (1, 2) for edge in shared.edges], COLUMNS)
+    seen, search = [], gspan.search
+    monkeypatch.setattr(gspan, "search", lambda *a: (seen.append(p) or p for p in search(*a)))
+    with pytest.raises(OlapError, match=words):
+        mining.subgraphs(q)
+    assert len(seen) < 500
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_search_that_just_fits_is_not_refused(links, monkeypatch, seed):
+    monkeypatch.setattr("olapkit.mining.graphs.collection._PAUSE", 1)
+    q = links(random_rows(seed, graphs=1), COLUMNS)
+    count = len(mining.subgraphs(q, directed=seed % 2 == 1))
+    assert len(mining.subgraphs(q, directed=seed % 2 == 1, max_patterns=count)) == count
+
+
+def test_a_file_whose_name_has_no_format_is_told_what_to_be_called(tmp_path):
+    (tmp_path / "Compound.gz").write_bytes(gzip.compress(b"t # 0\nv 0 C\nv 1 O\ne 0 1 1\n"))
+    with pytest.raises(OlapError, match=r"\.gspan\.gz"):
+        olapkit.open(tmp_path / "Compound.gz")
+    renamed = (tmp_path / "Compound.gz").rename(tmp_path / "Compound.gspan.gz")
+    assert len(mining.subgraphs(olapkit.open(renamed).cube())) == 1
