@@ -189,6 +189,11 @@ def _read(
 def _notes(places: Places, counts: Codes) -> list[str]:
     alone = int((counts == 0).sum())
     lines = [f"Without a neighbour: {counted(alone, 'place')}."] if alone else []
+    if (spots := len(np.unique(places.lat + 1j * places.lon))) <= len(places) / 2:
+        lines.append(
+            f"The rows lie at only {counted(spots, 'spot')}, and those at one spot are neighbours. "
+            "To compare spots, group the query by them."
+        )
     return lines + places.notes("a place or a value")
 
 

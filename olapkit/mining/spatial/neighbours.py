@@ -23,7 +23,7 @@ from olapkit.mining.spatial.sphere import (
 
 MOST_PAIRS = 30_000_000
 USUAL_K = 8
-_PROBES = 500
+_PROBES, _SHAPE_PROBES = 500, 20
 
 
 class Pairs(NamedTuple):
@@ -95,6 +95,7 @@ def relate(places: Places, layer: Places, radius: float | None) -> Relations:
         bearing = np.where(km > 0, bearings(layer.points[others], places.points[rows]), np.nan)
         found = [Relations(rows, others, km, bearing, km == 0)]
     else:
+        _refuse_overlaps(places.geometries, layer.geometries)
         rows, others, is_within = shapes.meetings(places.geometries, layer.geometries)
         none = np.zeros(len(rows))
         found = [Relations(rows, others, none, none + np.nan, is_within)]
@@ -121,9 +122,8 @@ def _nearest(points: Floats, targets: Floats, k: int) -> Pairs:
     if len(points) * k > MOST_PAIRS:
         raise _too_many(len(points), k, "k")
     tree = GROUND.tree(targets)
-    probes = points[
-        :: len(points) // _PROBES + 1
-    ]  # ties slow a tree down, so a few are tried first
+    # Ties slow a tree down, so a few points are tried first.
+    probes = points[:: len(points) // _PROBES + 1]
     _refuse_many(tree, probes, tree.query(probes, [k])[0][:, 0] + 1e-12, "k", len(points))
     chords, others = tree.query(points, k + 1, workers=-1)
     reach = chords[:, k - 1] + 1e-12
@@ -167,6 +167,14 @@ def _refuse_many(tree: Any, points: Floats, chords: Floats, name: str, rows: int
         each = tree.query_ball_point(points[some], chords[some], return_length=True).mean()
         if each * rows > MOST_PAIRS:
             raise _too_many(rows, each, name)
+
+
+def _refuse_overlaps(own: shapes.Shapes, others: shapes.Shapes) -> None:
+    if len(own) * len(others) > MOST_PAIRS:
+        probes = own[:: len(own) // _SHAPE_PROBES + 1]
+        if (each := shapes.overlaps(probes, others) / len(probes)) * len(own) > MOST_PAIRS:
+            cause = f"Each of {len(own):,} places meets some {each:,.0f} others: too many pairs."
+            raise OlapError("too-large", cause, "group the queries so that each place is one row.")
 
 
 def _too_many(rows: int, each: float, name: str) -> OlapError:

@@ -48,6 +48,11 @@ def of_points(lat: Floats, lon: Floats) -> Shapes:
     return np.asarray(shapely.points(_snapped(np.column_stack([lon, lat]))))
 
 
+def overlaps(shapes: Shapes, others: Shapes) -> int:
+    """How many pairs share a point."""
+    return int(shapely.STRtree(others).query(shapes, "intersects").shape[1])
+
+
 def meetings(shapes: Shapes, others: Shapes) -> tuple[Codes, Codes, NDArray[np.bool_]]:
     """The pairs that share a point, and whether the first lies wholly in the second."""
     shapely.prepare(others)

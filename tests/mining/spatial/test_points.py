@@ -236,3 +236,9 @@ def test_too_many_pairs_are_refused(cube_from, reach):
     q = cube_from({"lat": np.zeros(20_000), "lon": np.zeros(20_000)})
     with pytest.raises(OlapError, match="too many pairs"):
         mining.neighbourhoods(q, **reach)
+
+
+def test_rows_that_repeat_a_few_spots_are_pointed_out(cube_from):
+    q = cube_from({"lat": [0, 1, 2, 3, 4] * 3, "lon": [0] * 15, "v": [3, 1, 4, 1, 5] * 3})
+    assert "only 5 spots" in mining.moran(q, value="v").summary
+    assert "spots" not in mining.moran(q.by("lat", "lon", "v"), value="v").summary

@@ -176,3 +176,9 @@ def test_a_bad_shape_is_quoted(relate, text):
     with pytest.raises(OlapError) as caught:
         relate([text], [PACIFIC])
     assert caught.value.code == "bad-shape" and text in caught.value.cause
+
+
+def test_facts_that_repeat_one_shape_are_refused_before_all_pairs_are_listed(cube_from):
+    q = cube_from({"shape": [f"POLYGON({ring('0 0, 1 0, 1 1')})"] * 6000})
+    with pytest.raises(OlapError, match="meets some 6,000 others"):
+        mining.spatial_relations(q)
