@@ -24,7 +24,7 @@ from olapkit.mining.results import Mined
 from olapkit.output import charts
 from olapkit.schema.model import spelling
 
-_SHOWN_LINES = 40
+_SHOWN_LINES, _SHOWN_FEATURES = 40, 20
 _MOST_PAIRED = 8
 _PICTURES = ("roc", "confusion", "importance", "errors")
 
@@ -208,7 +208,9 @@ class Classification(Mined):
         return scores
 
     def _summary(self, problem: Problem) -> str:
-        model, names = self.model, ", ".join(each.name for each in problem.features)
+        model, names = self.model, ", ".join(e.name for e in problem.features[:_SHOWN_FEATURES])
+        if (more := len(problem.features) - _SHOWN_FEATURES) > 0:
+            names += f" and {more:,} more"
         kind = f"{len(model.classes)} classes" if model.classes else "a number"
         lines = [f"{model.algorithm} predicts {model.target} ({kind}) from {names}."]
         tested = f"tested by {self.evaluation.validation}" if self.evaluation.rounds else "untested"

@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 
 from olapkit.api import Query
+from olapkit.mining.arrays import MISSING, encode
 from olapkit.mining.clustering.rows import Rows
 from olapkit.mining.media.collection import Collection, FromFiles, unreadable_table
 from olapkit.mining.media.files import Medium
@@ -30,8 +32,8 @@ def image_features(
 ) -> FromFiles:
     """Describe images by colour, texture, shape and wavelets, for `classify` or `cluster`.
 
-    Each row has its path, the kept columns and the features. A row whose file cannot be read is
-    left out, and the file is named. Features are kept in an index until their file changes.
+    Each row has its path, the kept columns and the features, and equal rows come once. A file
+    that cannot be read is left out and named. Features are kept until their file changes.
 
     Args:
         path: The column or expression with the files' paths.
@@ -85,15 +87,24 @@ def _features(
 ) -> FromFiles:
     """The query's other columns stay out, or a method would take them for features too."""
     rows = Rows.read(q, [path, *keep])
-    files = Collection.read(rows.column(path), path, folder, medium)
+    own = _distinct(rows.table.select(list(dict.fromkeys(rows.names[t] for t in (path, *keep)))))
+    files = Collection.read(own[0], path, folder, medium)
     if unreadable:
         result = FromFiles(q, unreadable_table(files), "", files, {})
         result.summary = "".join(files.notes[:1]) if files.problems else "Every file can be read."
         return result
     files.refuse_none(folder)
-    own = rows.table.select(list(dict.fromkeys(rows.names[text] for text in (path, *keep))))
     added = {medium.columns[at]: files.features[:, at] for at in chosen}
     names = [f"{name} (input)" if name.lower() in added else name for name in own.column_names]
     table = pa.table([*own.take(files.rows).columns, *added.values()], [*names, *added])
     lead = f"{len(added)} features of {files.summary}. A screen shows some, and a file has all."
     return FromFiles(q, table, lead, files, dict.fromkeys(added, ",.3f"))
+
+
+def _distinct(table: pa.Table) -> pa.Table:
+    """Copies of a file's row would fall on both sides of a test. Rows without a path all stay."""
+    if any(pa.types.is_nested(each.type) for each in table.columns):
+        return table
+    codes = np.array([encode(each).codes for each in table.columns])
+    firsts = np.unique(codes, axis=1, return_index=True)[1]
+    return table.take(np.union1d(firsts, np.flatnonzero(codes[0] == MISSING)))

@@ -147,6 +147,7 @@ def test_handwritten_digits_are_classified_from_their_features(files, tmp_path):
     cube = olapkit.open(tmp_path / "f.parquet").cube()
     found = mining.classify(cube, target="digit", algorithm="svm", folds=3)
     assert dict(map(dict.values, found.to_arrow().to_pylist()))["accuracy"] > 0.95
+    assert found.summary.splitlines()[0].endswith("colour_201 and 112 more.")
 
 
 def test_pure_tones_are_clustered_by_pitch_with_the_default_scaling(files, cube_from, tmp_path):
@@ -176,3 +177,15 @@ def test_sounds_are_clustered_from_the_command_line(tmp_path, monkeypatch):
     assert first.exit_code == 0
     assert len({(each["kind"], each["cluster"]) for each in json.loads(second.stdout)}) == 2
     assert {each["cluster"] for each in json.loads(second.stdout)} == {0, 1}
+
+
+def test_a_file_that_many_facts_share_is_one_row(cube_from, tmp_path):
+    for name in ("red", "blue"):
+        Image.new("RGB", (4, 4), name).save(tmp_path / f"{name}.png")
+    paths = ["red.png", "blue.png", "red.png", None, None, "red.png"]
+    q = cube_from({"file": paths, "tag": list("abaaac"), "price": range(6)})
+    found = mining.image_features(q, path="file", folder=tmp_path, keep="tag")
+    rows = found.to_arrow().select(["file", "tag"]).to_pydict()
+    assert rows == {"file": ["red.png", "blue.png", "red.png"], "tag": ["a", "b", "c"]}
+    assert "without a path: 2 rows" in found.summary
+    assert not len(mining.image_features(q.where("price < 0"), path="file", folder=tmp_path))
