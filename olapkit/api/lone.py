@@ -22,4 +22,5 @@ def schema_for(path: Path) -> Schema | None:
     if not is_data_file(path):
         return None
     name = "_".join(re.findall(r"[^\W_]+", path.name.partition(".")[0])) or "data"
-    return parse_schema(from_plain({"facts": {name: {"source": path.name}}}))
+    fact = {"source": path.name, "missing": "auto"}
+    return parse_schema(from_plain({"facts": {name: fact}}))

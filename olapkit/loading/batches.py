@@ -70,6 +70,7 @@ def read_batch(
         stored={name: kind for name, kind in plain.items() if name not in unsettled},
         missing=rules.missing,
         missing_by_column=rules.missing_by_column,
+        finds_gaps=rules.finds_gaps,
         keep_misfits=rules.quarantine,
         not_text=[name for name in expected if column_key(name) not in derived],
         spellings=[*used_columns(work.schema, feed), *rules.defaults, *store.own],

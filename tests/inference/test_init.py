@@ -192,6 +192,11 @@ def test_a_time_of_day_is_no_measure_and_a_duration_is():
     assert list(Inferred("t.csv").facts["t"]["measures"]) == ["average_air_time", "row_count"]
 
 
+def test_a_rate_is_averaged_and_an_amount_is_summed():
+    write("t.csv", "discount,tax\n0.2,0.50\n0,12.75\n")
+    assert list(Inferred("t.csv").facts["t"]["measures"])[:2] == ["average_discount", "tax"]
+
+
 def test_facts_share_a_role_that_both_name():
     write("d/airports.csv", "faa,name\nEWR,Newark\nJFK,Kennedy\n")
     write("d/flights.csv", "origin,dest,seats\nEWR,JFK,1\nJFK,EWR,2\nJFK,EWR,2\n")

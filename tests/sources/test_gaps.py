@@ -1,3 +1,6 @@
+import olapkit
+
+
 def test_words_among_numbers_are_gaps_wherever_they_stand(read, each_parser):
     rows = [f"{n},{'NA' if n < 1200 else n / 2},NA" for n in range(1500)]
     table = read.text("\n".join(["late,sparse,iso", *rows, "NA,1,DE"]), finds_gaps=True)
@@ -7,6 +10,13 @@ def test_words_among_numbers_are_gaps_wherever_they_stand(read, each_parser):
     assert [note.partition(": ")[2] for note in table.notes] == [
         "'NA' is read as no value in late, sparse."
     ]
+
+
+def test_a_lone_file_has_its_gaps_found(tmp_path):
+    (tmp_path / "t.csv").write_text("delay\n9\nNA\n11\n")
+    with olapkit.open(tmp_path / "t.csv") as warehouse:
+        query = warehouse.cube().measures(mean="avg(delay)", n="count(delay)", most="max(delay)")
+        assert query.to_arrow().to_pylist() == [{"mean": 10, "n": 2, "most": 11}]
 
 
 def test_other_words_are_no_gaps(read):

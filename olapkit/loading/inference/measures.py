@@ -58,4 +58,4 @@ def _is_averaged(column: Column) -> bool:
         return False
     is_each = column.word.startswith("unit_") and words.has(column.word, ("cost", "weight"))
     is_time = column.type != FLOAT and column.word.endswith("_time")
-    return words.has(column.word, words.AVERAGED) or is_each or is_time
+    return words.has(column.word, words.AVERAGED) or is_each or is_time or column.is_rate

@@ -43,6 +43,7 @@ class Column:
     distinct: int
     is_unique: bool
     is_clock: bool  # a time of day written as a number, such as 1730
+    is_rate: bool  # a discount or the like, from 0 to 1
 
     @property
     def sql(self) -> str:
@@ -240,6 +241,8 @@ def _profile(
         is_unique = distinct == count and (count <= EXACT_ROWS or words.is_key(word))
         is_clock = type_ == INTEGER and words.has(word, ("time", "hhmm")) and distinct >= 20
         is_clock = is_clock and bool(counts(_IS_CLOCK.format(identifier(name)))[0])
+        is_rate = is_number(type_) and words.has(word, words.RATES)
+        is_rate = is_rate and bool(counts(f"bool_and({identifier(name)} BETWEEN 0 AND 1)")[0])
         distinct = min(distinct, filled)
-        columns.append(Column(name, word, type_, filled, distinct, is_unique, is_clock))
+        columns.append(Column(name, word, type_, filled, distinct, is_unique, is_clock, is_rate))
     return Table(found.name, found, view, count, columns, settings)

@@ -28,6 +28,7 @@ AVERAGED = _set(
     "price rate ratio percent pct avg average mean rating score age delay temp temperature "
     "humid humidity speed pressure dewp visib gust dir srp retailprice"
 )
+RATES = _set("discount tax vat margin share commission")  # or amounts, as the values say
 COORDINATES = _set("lat latitude lon lng longitude")
 QUANTITIES = _set("quantity qty units")
 BALANCES = _set("balance hand stock inventory headcount")
