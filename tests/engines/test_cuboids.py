@@ -292,3 +292,34 @@ def test_cuboids_do_without_what_the_engine_cannot_compute(postgres_url, tmp_pat
         assert "do without" in caplog.text
         query = warehouse.cube().measures("total").by("town")
         assert source(query) == "cuboid (shop.town)" and rows(query) == [["Ayr", 30], ["Wick", 40]]
+
+
+@pytest.mark.parametrize("strategy", ["partial", "full", "iceberg"])
+def test_a_fact_without_rows_or_levels_takes_its_first_rows(postgres_url, tmp_path, strategy):
+    (tmp_path / "t.csv").write_text("n\n")
+    fact = {"source": str(tmp_path / "t.csv"), "columns": {"n": "integer"}}
+    schema = {"facts": {"t": fact | {"measures": {"total": "sum(n)"}}}}
+    with olapkit.build(schema, postgres_url) as warehouse:
+        warehouse.materialize("t", strategy, min_support=1 if strategy == "iceberg" else None)
+        query = warehouse.cube().measures("total", "count")
+        assert rows(query) == [[None, 0]]
+        for added, expected in (([3, 4], [7, 2]), ([1], [8, 3])):
+            warehouse.load("t", pa.table({"n": added}), mode="append")
+            assert rows(query) == [expected]
+        assert source(query) != "the facts"
+
+
+def test_cuboids_over_a_table_in_place_are_made_of_its_present_rows(trino_url):
+    with closing(connect(trino_url)) as engine:
+        table = f"{engine.schema}.orders"
+        engine.execute(f"CREATE SCHEMA {engine.schema}")
+        engine.execute(f"CREATE TABLE {table} AS SELECT 1 AS till, 10 AS n")
+        fact = {"source": {"table": table}, "levels": ["till"], "measures": {"total": "sum(n)"}}
+        with olapkit.build({"facts": {"sales": fact}}, trino_url) as warehouse:
+            query = warehouse.cube().measures("total").by("till")
+            engine.execute(f"INSERT INTO {table} VALUES (2, 20)")
+            warehouse.materialize("sales", "full")
+            assert source(query) == "cuboid (sales.till)" and rows(query) == [[1, 10], [2, 20]]
+            engine.execute(f"INSERT INTO {table} VALUES (2, 5)")
+            assert source(query) == "the facts" and rows(query) == [[1, 10], [2, 25]]
+            assert "has changed" in query.explain() and "not in use" in str(warehouse.describe())

@@ -17,8 +17,6 @@ from olapkit.planning.plan import Scan
 from olapkit.planning.scans import FactRows
 from olapkit.schema.model import Materialization
 
-_COUNT = exp.Count(this=exp.Star())
-
 
 class _Scratch:
     def __init__(self, job: RemoteJob) -> None:
@@ -42,7 +40,7 @@ def build(job: RemoteJob, settings: Materialization) -> Store:
 
     store = Store(cube.name, settings, job.rows, parts=tuple(p.key for p in definition.parts))
     job.keep("iceberg", star.select([exp.Star()], widening(search)), "kept")
-    cells = job.read(star.select([_COUNT.copy()], store.table("iceberg")))[0][0].as_py()
+    cells = job.count(store.table("iceberg"))
     names = [_names(job, level) for level in definition.levels]
     return replace(store, bytes=job.stored_bytes(), extra=definition.extra(cells, names))
 
@@ -57,8 +55,7 @@ def _names(job: RemoteJob, level: BoundLevel) -> list[list[str]]:
         else:
             rows = star.references_to(cube, level.table)[1]
         rows.set("expressions", [star.named(each.tree(), f"k{at}") for at, each in enumerate(way)])
-        members = star.subquery(star.group(rows, len(way)), "members")
-        return int(job.read(star.select([_COUNT.copy()], members))[0][0].as_py())
+        return job.count(star.subquery(star.group(rows, len(way)), "members"))
 
     sizes = {way: size(way) if len(set(ways)) > 1 else 0 for way in set(ways)}
     return [[each.sql for each in way] for way in ways if sizes[way] == sizes[ways[-1]]]

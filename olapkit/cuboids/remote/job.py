@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterable, Sequence
-from functools import reduce
+from functools import cached_property, reduce
 from typing import TypeVar
 
 import pyarrow as pa
@@ -38,9 +38,15 @@ class RemoteJob:
         self.draft, self.snapshot, self.cube, self.usage = draft, snapshot, cube, usage
         self.storage = storage_of(snapshot.engine)
 
-    @property
+    @cached_property
     def rows(self) -> int:
+        """The number of facts. A table in place may have changed since the catalog noted it."""
+        if self.cube.name in self.snapshot.sources:
+            return self.count(layout.table(self.cube.name))
         return self.cube.stored(self.cube.name).rows
+
+    def count(self, table: exp.Expr) -> int:
+        return int(self.read(star.select([exp.Count(this=exp.Star())], table))[0][0].as_py())
 
     def read(self, query: exp.Query) -> pa.Table:
         return self.snapshot.read(query).read_all()
