@@ -16,17 +16,17 @@ dimensions:
     key: agent
     levels:
       family: >-
-        case when regexp_matches(agent, '(?i)bot\b|spider|crawl|http') then 'Robot'
+        case when regexp_matches(agent, '(?i)(^|[^u]|[^c]u)bot\b|spider|crawl|http') then 'Robot'
              when agent like '%Edg%' then 'Edge'
-             when agent like '%Firefox%' then 'Firefox'
-             when agent like '%Chrome%' then 'Chrome'
+             when regexp_matches(agent, 'Firefox|FxiOS') then 'Firefox'
+             when regexp_matches(agent, 'Chrome|CriOS') then 'Chrome'
              when agent like '%Safari%' then 'Safari'
              else 'Other' end
       device: case when regexp_matches(agent, 'Mobile|Android') then 'mobile' else 'desktop' end
   origin:
     key: referrer
     levels:
-      host: lower(regexp_extract(referrer, '^\w+://(?:www\.)?([^/:?#]+)', 1))
+      host: nullif(regexp_extract(lower(referrer), '^[\w+.-]+://(?:www\.)?(\[.*?\]|[^/:?#]+)', 1), '')
       url: referrer
     hierarchies:
       referral: [host, url]

@@ -14,14 +14,15 @@ from olapkit.loading.sources.raw import UNREAD, Cells, Lines, Raw, Scratch, open
 _QUOTED = r'"([^"\\]*+(?:\\.[^"\\]*+)*+)"'
 _CLOCK = r":(?:[01]\d|2[0-3]):[0-5]\d:[0-5]\d [+-](?:0\d|1[0-4])[0-5]\d"
 _LINE = re.compile(
-    r"(?:(?P<server>[\w.:-]++) )??(?P<client>\S++) (?P<ident>\S++)"
-    r" (?P<username>-\S*+|[^-\s\[][^\[]*?)"
+    r"(?:(?P<server>[\w.:*-]++) )??(?P<client>\S++) (?P<ident>\S++)"
+    r" (?P<username>-\S*+|[^-\s\[](?:[^\[]|(?<! )\[)*?)"
     rf" \[((?P<day>\d\d/\w{{3}}/\d{{4}}){_CLOCK})\]"
     rf" {_QUOTED} (\d{{3}}|-) (\d{{1,18}}|-)"
     rf'(?: {_QUOTED} {_QUOTED}|(?! +"))'
     rf'(?: ++(?!.*{_CLOCK}\] ")(.+))?',  # more fields, unless they are a second request
     re.ASCII,
 )
+_ESCAPE = re.compile(r'\\(["\\]|x22|x5C)')  # as Apache writes them, and as nginx does
 _FIELDS = (
     *("server", "client", "ident", "username", "moment", "day", "request", "status", "size"),
     *("referrer", "agent", "extra", "line"),
@@ -33,10 +34,8 @@ _LISTED = 10
 
 
 def _text(field: str) -> str:
-    """SQL for a field without the server's escapes for quotes. A dash is no value."""
-    plain = rf"""regexp_replace({field}, '\\(["\\])', '\1', 'g')"""
-    plain = rf"CASE WHEN contains({field}, '\') THEN {plain} ELSE {field} END"
-    return f"nullif(nullif({plain}, '-'), '')"
+    """SQL for a field in which a dash is no value."""
+    return f"nullif(nullif({field}, '-'), '')"
 
 
 _COLUMNS = {
@@ -93,7 +92,7 @@ def _rows(input_: Input, lines: Lines, malformed: list[int]) -> Iterator[Cells]:
             lines.add(number)
             if (match := _LINE.fullmatch(line)) and _is_day(match["day"]):
                 has_requests = True
-                yield match.groups()
+                yield _unescaped(match.groups()) if "\\" in line else match.groups()
                 continue
             malformed.append(number)
             if len(malformed) == _MOST_STRANGE and not has_requests:
@@ -103,6 +102,15 @@ def _rows(input_: Input, lines: Lines, malformed: list[int]) -> Iterator[Cells]:
                 fix = "give a log in the common or the combined format, or name the file's format."
                 raise input_.error("unreadable-file", cause, fix, malformed[0])
             yield (*nothing, line)
+
+
+def _unescaped(fields: tuple[str | None, ...]) -> Cells:
+    """With plain quotes and backslashes, but for the extra fields, which quotes still delimit."""
+
+    def plain(escape: re.Match[str]) -> str:
+        return {"x22": '"', "x5C": "\\"}.get(escape[1], escape[1])
+
+    return (*(each and _ESCAPE.sub(plain, each) for each in fields[:-1]), fields[-1])
 
 
 @lru_cache
