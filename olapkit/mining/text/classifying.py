@@ -5,18 +5,18 @@ from __future__ import annotations
 import zlib
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Literal, NoReturn
+from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
 
 from olapkit.api import Query
-from olapkit.errors import OlapError, Place
-from olapkit.mining.arrays import encode
+from olapkit.errors import OlapError, Place, suggest
+from olapkit.mining.arrays import Coded, encode
 from olapkit.mining.classification.evaluation import Evaluation
 from olapkit.mining.classification.problem import MOST_CLASSES
 from olapkit.mining.classification.results import Classification, class_number, metric_rows
-from olapkit.mining.classification.scoring import ClassScores
+from olapkit.mining.classification.scoring import ClassScores, Metrics
 from olapkit.mining.classification.validation import plan_validation
 from olapkit.mining.methods import bad_value, method, within
 from olapkit.mining.reading import no_data, title
@@ -29,25 +29,42 @@ from olapkit.mining.text.words import Analyzer
 from olapkit.mining.thresholds import Share, Support, share
 
 _MOST_WEIGHTS = 200_000_000
+_PICTURES = ("roc", "confusion")
+_PLAIN = Analyzer(keep_stop_words=True)
 
 
-class TextClassification(Classification):
-    """The scores of `classify`, for a `TextClassifier`."""
+class _Scores(Classification):
+    """Lends `TextClassification` those views of `classify` that need only held-out scores."""
 
-    model: Any
+    def __init__(self, q: Query, model: Any, evaluation: Evaluation, positive: int | None) -> None:
+        self.model, self.evaluation, self._positive, self._beta = model, evaluation, positive, 1.0
+        self.metrics = evaluation.metrics(positive, 1.0)
+        Mined.__init__(self, q, metric_rows(self.metrics))
+
+
+class TextClassification(Mined):
+    """Rows of `metric` and `value`, from held-out texts. `model` has learned from all texts.
+
+    `confusion`, `by_class`, `roc` and `folds` give the same tables as after `classify`.
+    """
 
     def __init__(
-        self,
-        q: Query,
-        model: TextClassifier,
-        evaluation: Evaluation,
-        positive: int | None,
-        counts: dict[str, float | None],
-        summary: str,
+        self, model: TextClassifier, scores: _Scores, counts: Metrics, summary: str
     ) -> None:
-        self.model, self.evaluation, self._positive, self._beta = model, evaluation, positive, 1.0
-        self.metrics = evaluation.metrics(positive, 1.0) | counts
-        Mined.__init__(self, q, metric_rows(self.metrics), summary)
+        self.model, self.metrics, self._scores = model, {**scores.metrics, **counts}, scores
+        self.confusion, self.by_class = scores.confusion, scores.by_class
+        self.roc, self.folds = scores.roc, scores.folds
+        super().__init__(scores.query, metric_rows(self.metrics), summary)
+
+    def compare(self, other: TextClassification) -> Mined:
+        """A two-sided paired t-test of this model's scores less another's, on the same folds."""
+        return self._scores.compare(other._scores)
+
+    def plot(self, kind: str | None = None, title: str = "") -> Any:
+        """Draw `roc` or `confusion`."""
+        if kind and kind not in _PICTURES:
+            raise bad_value("kind", kind, suggest(kind, _PICTURES))
+        return self._scores.plot(kind, title)
 
     def predict(self, q: Query, **options: Any) -> Mined:
         """Predictions for another slice. The options are those of `mining.predict_text`."""
@@ -65,13 +82,6 @@ class TextClassification(Classification):
         }
         formats = {"weight": ".3f"}
         return Ranking(self.query, pa.table(columns), "", formats, "term", "weight", "class")
-
-    def _of_columns(self, *_: Any, **__: Any) -> NoReturn:
-        cause = "This model reads terms, and has no columns, tree or network to look into."
-        raise OlapError("bad-value", cause, "ask for its coefficients.")
-
-    importance = partial_dependence = interactions = _of_columns
-    tree = rules = gains = arcs = infer = joint = _of_columns
 
 
 @method
@@ -99,8 +109,8 @@ def classify_text(
 ) -> TextClassification | Mined:
     """Learn to tell a text's class, and test the model on held-out texts.
 
-    Each fold fits its own vocabulary and weights, and rows with one text are held out together.
-    Rows without a text or a label are left out and counted.
+    Each fold fits its own vocabulary and weights, and texts with the same words are held out
+    together. Rows without a text or a label are left out and counted.
 
     Args:
         target: The level, column or `name = expression` to predict.
@@ -127,7 +137,10 @@ def classify_text(
     corpus = read_corpus(q, text, None, [target])
     codes, labels = encode(corpus.others[0])
     texts, y = corpus.texts.filter(codes >= 0), codes[codes >= 0].astype(np.int64)
-    bag, (units, distinct) = bag_of(texts, analyzer).filled(), encode(texts)
+    bag = bag_of(texts, analyzer).filled()
+    bag.common(min_documents).filled()
+    # The analyzer has no say in the folds, so that models with different ones can be compared.
+    units, distinct = _copies(bag if analyzer == _PLAIN else bag_of(texts, _PLAIN))
     _check_classes(title(target), len(labels), len(distinct), len(bag.terms))
 
     def learn(rows: Indices | slice) -> TextClassifier:
@@ -155,8 +168,8 @@ def classify_text(
         f"terms.\nLearned from {len(y):,} rows, and tested by {plan}.\n"
         f"Precision, recall, specificity, F and AUC are {whose}."
     )
-    counts: dict[str, float | None] = {"rows": len(y), "left_out": left_out}
-    result = TextClassification(q, model, evaluation, chosen, counts, summary)
+    counts: Metrics = {"rows": len(y), "left_out": left_out}
+    result = TextClassification(model, _Scores(q, model, evaluation, chosen), counts, summary)
     return result if show == "metrics" else getattr(result, show.replace("-", "_"))()
 
 
@@ -187,6 +200,14 @@ def predict_text(
     table = pa.table({"document": corpus.documents.members, **outcome, "text": corpus.excerpts()})
     summary = f"{fitted.algorithm} predicts {fitted.target} for {corpus.describe()}"
     return Mined(q, table, summary, {"probability": ".3f"})
+
+
+def _copies(bag: Bag) -> Coded:
+    """A code for the texts with the same words, whatever their case, spaces and punctuation.
+
+    A random sum stands for the words. Two texts that share it by chance are only held out together.
+    """
+    return encode(pa.array(bag.counts @ np.random.default_rng(0).random(len(bag.terms))))
 
 
 def _strength(algorithm: Algorithm, smoothing: float | None, cost: float | None) -> float | None:

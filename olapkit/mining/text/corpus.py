@@ -125,7 +125,8 @@ def read_corpus(
         cause = f"'{title(text)}' does not hold text."
         raise OlapError("not-text", cause, "name a column that does.", Place("text"))
     keys = range(1 + len(others), len(names) - len(weights))
-    is_read = texts.is_valid()
+    texts = texts.cast(pa.large_string()).fill_null("")
+    is_read = pc.invert(pc.or_(pc.equal(texts, ""), pc.utf8_is_space(texts)))
     for at in keys:
         is_read = pc.and_(is_read, table.column(at).is_valid())
     rows = table.filter(is_read)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import tomllib
 from collections.abc import Callable, Collection
+from importlib.resources import files
 
 from olapkit.errors import require, suggest
 from olapkit.mining.methods import bad_value
@@ -16,21 +18,11 @@ _LANGUAGES = """
     st:sesotho sv:swedish sw:swahili ta:tamil th:thai tl:tagalog tr:turkish uk:ukrainian ur:urdu
     vi:vietnamese yi:yiddish zh:chinese"""
 _NAMES = {each[:2]: each[3:] for each in _LANGUAGES.split()}
-_SNOWBALL_LISTS = ("da", "de", "es", "fr", "it", "nl", "no", "pt", "ru", "sv")
-
-# Function words only. The usual English lists also drop words such as free, call, bill and problem.
-_ENGLISH = """
-    a an the this that these those some any each every all both either other such own same
-    i me my mine myself we us our ours ourselves you your yours yourself yourselves he him his
-    himself she her hers herself it its itself they them their theirs themselves
-    who whom whose which what when where why how there here then than
-    am is are was were be been being have has had having do does did doing
-    will would shall should can could may might must
-    i'm i've i'd i'll we're we've we'd we'll you're you've you'd you'll he's he'd he'll she's she'd
-    she'll it's they're they've they'd they'll that's there's here's what's who's let's
-    and or but if because as so while until although though whether
-    of to in on at by for with from into onto about over under up down out off through between
-    during before after above below again also just very too only more most"""
+_ELIDED = {
+    "ca": "d l m n s t",
+    "fr": "c d j l m n s t qu jusqu lorsqu puisqu quoiqu",
+    "it": "c d l m s t v un all dall dell nell sull quest quell",
+}
 
 
 def code_of(language: str) -> str:
@@ -41,14 +33,17 @@ def code_of(language: str) -> str:
     raise bad_value("language", language, suggest(language, _NAMES.values(), "languages"))
 
 
+def elided(language: str) -> Collection[str]:
+    """The short words that an apostrophe joins to the next, as in l'eau."""
+    return _ELIDED.get(code_of(language), "").split()
+
+
 def stop_words(language: str) -> Collection[str]:
-    """Snowball's short list where there is one: Stopwords ISO also has words for good or time."""
+    """Function words alone where we list them: Stopwords ISO also has words for good or time."""
     code = code_of(language)
-    if code == "en":
-        return _ENGLISH.split()
-    if code in _SNOWBALL_LISTS:
-        return list(vars(require("bm25s.stopwords", "mining"))[f"STOPWORDS_{_NAMES[code].upper()}"])
-    return list(require("stopwordsiso", "mining").stopwords(code))
+    own = tomllib.loads((files(__package__) / "function_words.toml").read_text("utf-8"))
+    listed = own[code].split() if code in own else require("stopwordsiso", "mining").stopwords(code)
+    return [*listed, *elided(code)]
 
 
 def stemmer(language: str) -> Callable[[str], str]:

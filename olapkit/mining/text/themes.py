@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from olapkit.api import Query
+from olapkit.errors import OlapError, Place
 from olapkit.mining.clustering.means import tuned
 from olapkit.mining.clustering.scores import agreement
 from olapkit.mining.methods import bad_value, method, within
@@ -20,6 +21,8 @@ from olapkit.mining.text.helps import reads_text
 from olapkit.mining.text.pictures import Ranking
 from olapkit.mining.text.words import Analyzer
 from olapkit.mining.thresholds import Support
+
+_MOST_WEIGHTS = 200_000_000
 
 
 @method
@@ -109,6 +112,9 @@ def topics(
     bag = corpus.bag(analyzer).common(min_documents).filled()
     if k > (most := min(bag.counts.shape)):
         raise bad_value("k", k, f"give at most {most:,}: there are no more documents or terms.")
+    if (size := k * sum(bag.counts.shape)) > _MOST_WEIGHTS:
+        cause = f"{k} topics would have {size:,} weights, and the most is {_MOST_WEIGHTS:,}."
+        raise OlapError("too-large", cause, "lower 'k', or take a smaller slice.", Place("k"))
     with tuned(bag.counts.data):
         weights, mixes, note = (_lda if algorithm == "lda" else _lsa)(bag, k, seed)
     summary = f"{k} {algorithm.upper()} topics of {corpus.describe()}; {note}"

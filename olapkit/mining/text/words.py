@@ -28,6 +28,8 @@ _TOKEN = regex.compile(
 _CHARACTER = regex.compile(r".\p{M}*")
 _IDEOGRAPH = regex.compile(r"\p{Han}")
 _INVISIBLE = regex.compile(r"(?V1)[\p{Default_Ignorable_Code_Point}\u0640--\u200b]")
+# Arabic and Hebrew write a word with or without its vowel points.
+_POINTS = regex.compile(r"(?V1)[\u064b-\u0652\u0670[[\u0591-\u05c7]&&\p{M}]]")
 # Folding leaves a second dot on the i of İ, and NFKC takes the vowel AM of Thai and Lao apart.
 _MENDED = {
     "i\u0307": "i",
@@ -66,7 +68,11 @@ class Analyzer:
             found.append(folded)
         else:
             for run, word in _TOKEN.findall(folded):
-                found += [word] if word else _pieces(run)
+                head, _, rest = word.partition("'")
+                if rest and head in self._elided:
+                    found += [head, rest]
+                else:
+                    found += [word] if word else _pieces(run)
         dropped = self._dropped
         kept = [token for token in found if token not in dropped]
         return list(map(self._stemmer, kept)) if self._stemmer else kept
@@ -78,7 +84,7 @@ class Analyzer:
         if text.isascii():
             return text.lower()
         text = unicodedata.normalize("NFKC", _INVISIBLE.sub("", text).replace("™", " "))
-        text = unicodedata.normalize("NFKC", text.casefold())
+        text = _POINTS.sub("", unicodedata.normalize("NFKC", text.casefold()))
         for old, new in _MENDED.items():
             text = text.replace(old, new)
         return text
@@ -86,6 +92,10 @@ class Analyzer:
     @cached_property
     def _is_turkish(self) -> bool:
         return languages.code_of(self.language) == "tr"
+
+    @cached_property
+    def _elided(self) -> frozenset[str]:
+        return frozenset(languages.elided(self.language))
 
     @cached_property
     def _dropped(self) -> frozenset[str]:

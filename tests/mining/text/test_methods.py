@@ -22,7 +22,7 @@ from sklearn.svm import LinearSVC
 import olapkit
 from olapkit import OlapError, mining
 from olapkit.cli import main
-from olapkit.mining.text import allocation, grouping
+from olapkit.mining.text import allocation, grouping, themes
 
 RANDOM = random.Random(3)
 KINDS = [RANDOM.choice("abc") for _ in range(240)]
@@ -133,9 +133,36 @@ def test_each_fold_fits_its_own_vocabulary(q):
     assert thresholds == pytest.approx(sorted(chances, reverse=True), abs=1e-12)
 
 
-def test_copies_of_a_text_do_not_leak_into_the_test(cube_from):
-    noise = {"t": [f"w{at}" for at in range(100)] * 5, "y": [at % 2 for at in range(100)] * 5}
-    assert mining.classify_text(cube_from(noise), text="t", target="y").metrics["accuracy"] < 0.6
+@pytest.mark.parametrize("stem", [False, True])
+def test_copies_of_a_text_do_not_leak_into_the_test(cube_from, stem):
+    texts = [
+        form.format(at) for form in ("w{}", "w{}", "W{}", "w{}!", "(w{})") for at in range(100)
+    ]
+    q = cube_from({"t": texts, "y": [at % 2 for at in range(100)] * 5})
+    assert mining.classify_text(q, text="t", target="y", stem=stem).metrics["accuracy"] < 0.6
+
+
+def test_models_with_other_terms_are_compared_on_the_same_folds(q):
+    plain, longer = (mining.classify_text(q, text="t", target="kind", ngrams=n) for n in (1, 2))
+    difference = plain.metrics["accuracy"] - longer.metrics["accuracy"]
+    assert dict(rows(plain.compare(longer)))["difference"] == pytest.approx(difference)
+    assert plain.plot("confusion").data[0].type == "heatmap"
+    with pytest.raises(OlapError, match="importance"):
+        plain.plot("importance")
+    with pytest.raises(OlapError, match="No term is left"):
+        mining.classify_text(q, text="t", target="kind", min_documents=999)
+
+
+def test_a_blank_text_is_no_document(cube_from):
+    found = mining.terms(cube_from({"t": ["tea", "", " \u3000\n", None]}), text="t")
+    assert rows(found) == [("tea", 1, 1, 1.0)]
+    assert "3 rows" in found.summary
+
+
+def test_topics_past_the_limit_are_refused(q, monkeypatch):
+    monkeypatch.setattr(themes, "_MOST_WEIGHTS", 500)
+    with pytest.raises(OlapError, match="the most is 500"):
+        mining.topics(q, text="t", k=2)
 
 
 def test_the_sms_file_is_read_as_it_is(sms, reference_data):

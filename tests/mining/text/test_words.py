@@ -20,6 +20,7 @@ ALL = Analyzer(keep_stop_words=True)
         ("தமிழ் மொழி", "தமிழ் மொழி"),
         ("ПРИВЕТ, Київ", "привет київ"),
         ("كتـاب، جديد", "كتاب جديد"),
+        ("كِتَاب שָׁלוֹם", "كتاب שלום"),
         ("한국어 문장", "한국어 문장"),
         ("iPhone很好用。猫", "iphone 很 很好 好 好用 用 猫"),
         ("ｺｰﾋｰを", "コー ーヒ ヒー ーを"),
@@ -42,12 +43,27 @@ def test_letter_case_makes_no_difference():
     [
         ("english", "The free calls were not running", "free call not run"),
         ("DE", "Die Katzen und die Katze", "katz katz"),
+        ("german", "Die Zeit war nicht gut", "zeit nicht gut"),
+        ("french", "L\u2019hôtel qu'il aime aujourd'hui", "hôtel aim aujourd'hui"),
         ("russian", "книги и книга", "книг книг"),
         ("hindi", "किताबें और किताबों", "किताब किताब"),
     ],
 )
 def test_stop_words_and_stems_follow_the_language(language, text, expected):
     assert Analyzer(language, stem=True).tokens(text) == expected.split()
+
+
+@pytest.mark.parametrize(
+    ("language", "text", "expected"),
+    [
+        ("fr", "L'eau n'est pas bonne", "eau pas bonne"),
+        ("it", "dell'acqua e l'acqua", "acqua acqua"),
+        ("es", "El tiempo no es bueno", "tiempo no bueno"),
+        ("zh", "不 好 的", "不 好"),
+    ],
+)
+def test_elided_words_are_dropped_and_negations_kept(language, text, expected):
+    assert Analyzer(language).tokens(text) == expected.split()
 
 
 def test_every_language_has_stop_words_or_a_stemmer():
