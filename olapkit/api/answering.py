@@ -42,10 +42,10 @@ class Answer:
             self.warehouse.usage.record(model.cubes[scan.fact], scan, self.request.measures)
         tell(self.plan.notes)
 
-    def from_arrays(self) -> pa.Table | None:
+    def from_arrays(self, *, spread: bool = False) -> pa.Table | None:
         """The whole answer without SQL, if arrays can give it."""
         arrays = self.warehouse.arrays(self.state) if self.cuboids else None
-        return arrays.answer(self.plan, self.sources) if arrays else None
+        return arrays.answer(self.plan, self.sources, spread) if arrays else None
 
     def select(self, attempt: Attempt, *, arrays: bool = True) -> exp.Select:
         held = self.state.arrays if arrays and self.cuboids else None

@@ -227,7 +227,7 @@ class Query(Result):
             return table.to_reader()
         answer = self._answer()
         answer.begin()
-        table = None if spread and self.request.pivot else answer.from_arrays()
+        table = answer.from_arrays(spread=spread)
         return (
             answer.state.stream(answer.select, spread=spread)
             if table is None

@@ -28,6 +28,12 @@ class Vector(NamedTuple):
     def take(self, rows: Array) -> Vector:
         return Vector(self.data[rows], None if self.valid is None else self.valid[rows], self.scale)
 
+    def placed(self, places: Array, length: int) -> Vector:
+        """The values moved to their places among `length` rows, with NULL in the others."""
+        data, valid = np.zeros(length, self.data.dtype), np.zeros(length, bool)
+        data[places], valid[places] = self.data, True if self.valid is None else self.valid
+        return Vector(data, valid, self.scale)
+
     def to_arrow(self, sql_type: str) -> pa.Array:
         """The values in the type that the engine gives them."""
         data, valid, scale = self

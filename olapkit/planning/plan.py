@@ -209,6 +209,16 @@ class Plan:
     def headings(self) -> list[tuple[str, int]]:
         return headings((*self.rows, *self.columns))
 
+    @cached_property
+    def values(self) -> int:
+        """How many values the result's rows have."""
+        return max((len(self.measures), *(s.position + 1 for s in self.order if not s.is_key)))
+
+    def row_keys(self, layer: Layer) -> list[tuple[int, int]]:
+        """For each key of the row levels that a layer has, its position here and in the layer."""
+        keys = layer.keys[: sum(len(level.columns) for level in self.rows)]
+        return [(at, own) for at, own in enumerate(keys) if own is not None]
+
     def scans(self) -> list[Scan]:
         roots: list[Node | Winners] = [layer.cells for layer in self.layers]
         roots += [layer.winners for layer in self.layers if layer.winners]

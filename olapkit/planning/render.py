@@ -8,7 +8,7 @@ from sqlglot import exp
 
 from olapkit.layout import tables as layout
 from olapkit.layout.tables import column
-from olapkit.planning import ordering, star
+from olapkit.planning import star
 from olapkit.planning.aggregates import template
 from olapkit.planning.bound import fill, is_known, same, when
 from olapkit.planning.names import Model
@@ -26,6 +26,7 @@ from olapkit.planning.plan import (
     Value,
     Winners,
 )
+from olapkit.planning.presenting import order_by, present
 from olapkit.planning.scans import Rows, is_among, scan_sql
 from olapkit.planning.star import named
 
@@ -44,9 +45,8 @@ def render(
     cell of a pivot goes.
     """
     renderer = _Renderer(model, rows)
-    values = max((len(plan.measures), *(s.position + 1 for s in plan.order if not s.is_key)))
-    layers = [renderer.layer(plan, layer, values, wide) for layer in plan.layers]
-    return star.with_steps(ordering.finish(plan, union(layers), spread), renderer.steps)
+    layers = [renderer.layer(plan, layer, wide) for layer in plan.layers]
+    return star.with_steps(present(plan, union(layers), spread), renderer.steps)
 
 
 def union(queries: Sequence[exp.Query]) -> exp.Query:
@@ -167,20 +167,20 @@ class _Renderer:
         place = exp.Window(
             this=exp.RowNumber(),
             partition_by=[column(f"k{at}") for at in winners.within],
-            order=exp.Order(expressions=[ordering.by(each) for each in winners.order]),
+            order=order_by(winners.order),
         )
         query.set(
             "qualify", exp.Qualify(this=exp.LTE(this=place, expression=exp.convert(winners.count)))
         )
         return query
 
-    def layer(self, plan: Plan, layer: Layer, values: int, wide: bool) -> exp.Select:
+    def layer(self, plan: Plan, layer: Layer, wide: bool) -> exp.Select:
         name = self.name(layer.cells)
         columns = [
             named(exp.Null() if own is None else column(f"k{own}"), f"k{at}")
             for at, own in enumerate(layer.keys)
         ]
-        for at in range(values):
+        for at in range(plan.values):
             # This comes before the sort, so that a total too large fails before any row is out.
             narrow = not wide and at < len(plan.measures) and plan.measures[at].narrow
             value = column(f"v{at}")
@@ -194,10 +194,7 @@ class _Renderer:
         if plan.has_other:
             columns.append(named(exp.convert(layer.is_other), "_other"))
         tests: list[exp.Expr] = [] if layer.shown is None else [column(f"v{layer.shown}", name)]
-        row_keys = layer.keys[: sum(len(level.columns) for level in plan.rows)]
-        shared = [
-            (at, column(f"k{own}", name)) for at, own in enumerate(row_keys) if own is not None
-        ]
+        shared = [(at, column(f"k{own}", name)) for at, own in plan.row_keys(layer)]
         if layer.winners and shared:
             tests.append(is_among(self.name(layer.winners), shared))
         return star.restrict(star.select(columns, layout.table(name)), tests)

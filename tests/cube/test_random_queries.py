@@ -1,8 +1,9 @@
 """Random queries over awkward data, from every eligible source, against the reference."""
 
 from datetime import date
+from functools import partial
 
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from olapkit.api.answering import Answer
@@ -188,3 +189,29 @@ def test_top_lists_give_the_reference_answer(warehouse, data):
     query = filtered(warehouse.cube("sales"), chosen).measures(*measures).by(*before, last)
     for got in every_answer(query.top(count, other=other)):
         assert_same(got, expected)
+
+
+@settings(max_examples=200)
+@given(st.data())
+def test_arrays_sort_cut_and_spread_totals_as_sql_does(warehouse, data):
+    draw = data.draw
+    levels = draw(st.lists(st.sampled_from(LEVELS), min_size=1, max_size=3, unique=True))
+    split = draw(st.integers(1, 3))
+    query = filtered(warehouse.cube("sales"), draw(st.lists(conditions(LEVELS), max_size=1)))
+    query = query.measures("revenue", "lines").by(*levels[:split]).pivot(*levels[split:])
+    items = [f"{name} {way}" for name in ("revenue", "units", levels[0]) for way in ("asc", "desc")]
+    query = query.order_by(*draw(st.lists(st.sampled_from(items), max_size=2)))
+    query = query.having(*draw(st.sampled_from([[], ["lines > 2"]])))
+    query = draw(st.sampled_from([query, query.limit(3), query.limit(0)]))
+    sets = query.grouping_sets([range(len(levels[:split])), [0], []])
+    query = draw(
+        st.sampled_from([query, query.totals(), query.top(2), query.top(2).totals(), sets])
+    )
+
+    answer = Answer(warehouse, warehouse.state(), query.request, True)
+    expected = (
+        warehouse.state().stream(partial(answer.select, arrays=False), spread=True).read_all()
+    )
+    found = answer.from_arrays(spread=True)
+    assume(found is not None)
+    assert found == expected

@@ -1,4 +1,4 @@
-"""Runs the second stage of a common plan on arrays. Any other raises `NeedsSql`."""
+"""Runs the second stage of a plan on arrays. Where they cannot, it raises `NeedsSql`."""
 
 from __future__ import annotations
 
@@ -8,49 +8,136 @@ from itertools import accumulate
 import numpy as np
 import pyarrow as pa
 
+from olapkit.cuboids.arrays import sorting
 from olapkit.cuboids.arrays.formulas import compiled, is_true, is_valid, operand
-from olapkit.cuboids.labels import Array, Key, NeedsSql, distinct
+from olapkit.cuboids.labels import Array, Key, Labels, NeedsSql, as_indices, distinct
 from olapkit.cuboids.reduced import Reduced, Vector
-from olapkit.planning.plan import Cells, KeyRef, Node, Plan, Ranked, Ref, Scan, Sort, Value, Winners
+from olapkit.planning.ordering import Order
+from olapkit.planning.plan import (
+    Cells,
+    KeyRef,
+    Layer,
+    Node,
+    Plan,
+    Ranked,
+    Ref,
+    Scan,
+    Sort,
+    Value,
+    Winners,
+)
 
 Reducer = Callable[[Scan], Reduced]
 
 
-def is_common(plan: Plan) -> bool:
-    """Whether a plan has one grouping set, and picks its top from its own cells."""
-    layer = plan.layers[0]
-    winners = layer.winners
-    own_top = winners is None or (winners.cells is layer.cells and winners.among is None)
-    return len(plan.layers) == 1 and not plan.has_grouping and own_top
-
-
-def finish(plan: Plan, reduce: Reducer) -> pa.Table:
-    layer = plan.layers[0]
-    rows = _node(layer.cells, reduce)
-    in_order = rows.is_sorted and all(
-        s.is_key and s.position == at and not s.descending for at, s in enumerate(plan.order)
-    )
-    if layer.winners:
-        rows = rows.take(_winners(layer.winners, rows))
-    elif layer.shown is not None:
-        rows = rows.take(np.flatnonzero(is_true(rows.values[layer.shown])))
-    if not in_order:
-        rows = rows.take(_order(rows, plan.order)[: plan.limit])
-    arrays = [rows.keys[at].to_arrow() for _, at in plan.headings]
-    arrays += [
-        value.to_arrow(each.type) for value, each in zip(rows.values, plan.measures, strict=False)
-    ]
-    names = [*(name for name, _ in plan.headings), *(each.name for each in plan.measures)]
-    table = pa.Table.from_arrays(arrays, names)
+def finish(plan: Plan, reduce: Reducer, *, spread: bool = False) -> pa.Table:
+    """A plan's answer. With `spread`, `_column` says where each cell of a pivot goes."""
+    if plan.has_other:
+        raise NeedsSql
+    nodes, order = _Nodes(reduce), Order(plan)
+    layers = [nodes.layer(plan, layer) for layer in plan.layers]
+    criteria = [*order.down(), *order.across()]
+    rows, groupings = _stacked(plan, layers)
+    if not rows.is_sorted or criteria != [Sort(True, at) for at in range(len(criteria))]:
+        kept = sorting.order(rows, criteria, groupings)
+        for layer in plan.layers:
+            kept = kept[groupings[kept] != layer.grouping] if layer.hidden else kept
+        rows, groupings = rows.take(kept), groupings[kept]
+    columns = {name: rows.keys[at].to_arrow() for name, at in plan.headings}
+    if plan.has_grouping:
+        columns["_grouping"] = as_indices(groupings)
+    for each, value in zip(plan.measures, rows.values, strict=False):
+        columns[each.name] = value.to_arrow(each.type)
+    if spread and plan.columns:
+        columns["_column"] = as_indices(sorting.dense_ranks(rows, order.across(), groupings))
+    table = pa.Table.from_arrays(list(columns.values()), list(columns))
     return table if plan.limit is None else table.slice(0, plan.limit)
 
 
-def _node(node: Node, reduce: Reducer) -> Reduced:
-    if isinstance(node, Scan):
-        return reduce(node)
-    if not isinstance(node, Cells):
+def _stacked(plan: Plan, layers: Sequence[Reduced]) -> tuple[Reduced, Array]:
+    """The rows of all layers with the result's keys, and each one's `_grouping`."""
+    lengths = [each.length for each in layers]
+    groupings = np.repeat([each.grouping for each in plan.layers], lengths)
+    if len(layers) == 1 and not plan.has_grouping:
+        return layers[0], groupings
+    keys = []
+    for positions in zip(*(each.keys for each in plan.layers), strict=True):
+        own = [
+            None if at is None else rows.keys[at]
+            for at, rows in zip(positions, layers, strict=True)
+        ]
+        if (example := next(filter(None, own), None)) is None:
+            raise NeedsSql
+        unknown = Labels(pa.nulls(1, example.labels.type))
+        filled = (
+            key or Key(np.zeros(n, np.uint32), unknown) for key, n in zip(own, lengths, strict=True)
+        )
+        keys.append(Key.stacked(list(filled)))
+    values = [_joined([rows.values[at] for rows in layers]) for at in range(plan.values)]
+    return Reduced(keys, values, len(groupings)), groupings
+
+
+def _joined(vectors: Sequence[Vector]) -> Vector:
+    if len({(each.data.dtype, each.scale) for each in vectors}) > 1:
         raise NeedsSql
-    inputs = [_node(each.node, reduce) for each in node.inputs]
+    data, valid = zip(*((each.data, is_valid(each)) for each in vectors), strict=True)
+    return Vector(np.concatenate(data), np.concatenate(valid), vectors[0].scale)
+
+
+class _Nodes:
+    """Computes each of a plan's nodes once."""
+
+    def __init__(self, reduce: Reducer) -> None:
+        self._reduce = reduce
+        self._done: dict[Node | Winners, Reduced] = {}
+
+    def rows(self, node: Node | Winners) -> Reduced:
+        if node not in self._done:
+            if isinstance(node, Scan):
+                self._done[node] = self._reduce(node)
+            elif isinstance(node, Cells):
+                self._done[node] = _cells(node, [self.rows(each.node) for each in node.inputs])
+            elif isinstance(node, Winners):
+                self._done[node] = self._winners(node)
+            else:
+                raise NeedsSql
+        return self._done[node]
+
+    def layer(self, plan: Plan, layer: Layer) -> Reduced:
+        rows = self._passing(layer.cells, layer.shown)
+        if layer.winners and (shared := plan.row_keys(layer)):
+            return _among(rows, self.rows(layer.winners), shared)
+        return rows
+
+    def _passing(self, cells: Cells, test: int | None) -> Reduced:
+        rows = self.rows(cells)
+        return rows if test is None else _kept(rows, is_true(rows.values[test]))
+
+    def _winners(self, winners: Winners) -> Reduced:
+        rows = self._passing(winners.cells, winners.eligible)
+        if winners.among:
+            rows = _among(
+                rows, self.rows(winners.among), [(at, at) for at in range(len(rows.keys))]
+            )
+        group, _ = distinct([rows.keys[at] for at in winners.within], rows.length)
+        best = sorting.order(rows, winners.order)
+        best = best[group[best].argsort(kind="stable")]
+        place = np.arange(len(best)) - group[best].searchsorted(group[best])
+        return rows.take(best[place < winners.count])
+
+
+def _kept(rows: Reduced, flags: Array) -> Reduced:
+    return rows.take(np.flatnonzero(flags))._replace(is_sorted=rows.is_sorted)
+
+
+def _among(rows: Reduced, others: Reduced, pairs: Sequence[tuple[int, int]]) -> Reduced:
+    """The rows that agree with one of `others`, in `pairs` of their key and ours."""
+    keys = [rows.keys[at] for _, at in pairs], [others.keys[at] for at, _ in pairs]
+    _, (ours, theirs), _ = _numbered(keys, [rows.length, others.length])
+    return _kept(rows, np.isin(ours, theirs, kind="table"))
+
+
+def _cells(node: Cells, inputs: Sequence[Reduced]) -> Reduced:
     own = [rows for rows, each in zip(inputs, node.inputs, strict=True) if each.on is None]
     cells, aligned = (own[0], [own[0].values]) if len(own) == 1 else _union(own)
     in_turn = iter(aligned)
@@ -88,51 +175,19 @@ def _union(inputs: Sequence[Reduced]) -> tuple[Reduced, list[list[Vector]]]:
     )
     cells = Reduced([each.take(examples) for each in keys], [], len(examples), True)
     pairs = zip(inputs, numbers, strict=True)
-    return cells, [_placed(rows.values, places, cells.length) for rows, places in pairs]
+    return cells, [
+        [each.placed(places, cells.length) for each in rows.values] for rows, places in pairs
+    ]
 
 
 def _lookup(cells: Reduced, on: tuple[int, ...], rows: Reduced) -> list[Vector]:
     """The values of `rows` for each cell, or NULL."""
     ours = [cells.keys[at] for at in on]
     _, (wanted, offered), examples = _numbered([ours, rows.keys], [cells.length, rows.length])
-    return [each.take(wanted) for each in _placed(rows.values, offered, len(examples))]
-
-
-def _placed(values: Sequence[Vector], places: Array, length: int) -> list[Vector]:
-    """Values moved to their places among `length` rows, with NULL in the others."""
-    placed = []
-    for value in values:
-        data, valid = np.zeros(length, value.data.dtype), np.zeros(length, bool)
-        data[places], valid[places] = value.data, is_valid(value)
-        placed.append(Vector(data, valid, value.scale))
-    return placed
+    return [each.placed(offered, len(examples)).take(wanted) for each in rows.values]
 
 
 def _rank(value: Vector, known: Array) -> Vector:
     valid = known & is_valid(value)
     ranked = np.sort(value.data[valid])
     return Vector(len(ranked) + 1 - ranked.searchsorted(value.data, "right"), valid)
-
-
-def _order(rows: Reduced, order: Sequence[Sort]) -> Array:
-    columns = []
-    for sort in order:
-        if sort.is_key:
-            key = rows.keys[sort.position]
-            columns += [~key.is_known(), -key.ranks()] if sort.descending else [key.ranks()]
-            continue
-        value = rows.values[sort.position]
-        valid = is_valid(value)
-        columns += [~valid, value.data * valid * (-1 if sort.descending else 1)]
-    return np.lexsort(columns[::-1]) if columns else np.arange(rows.length)
-
-
-def _winners(winners: Winners, rows: Reduced) -> Array:
-    """The positions of the winners, in the rows' own order."""
-    group, _ = distinct([rows.keys[at] for at in winners.within], rows.length)
-    best = _order(rows, winners.order)
-    if winners.eligible is not None:
-        best = best[is_true(rows.values[winners.eligible])[best]]
-    best = best[group[best].argsort(kind="stable")]
-    place = np.arange(len(best)) - group[best].searchsorted(group[best])
-    return np.sort(best[place < winners.count])

@@ -81,11 +81,10 @@ class Arrays:
         self._shortcuts[name] = Shortcut(cube, self._members_of(cube.name), cuboids, self._hold)
         return self._shortcuts[name]
 
-    def answer(self, plan: Plan, sources: Mapping[Scan, Source]) -> pa.Table | None:
+    def answer(self, plan: Plan, sources: Mapping[Scan, Source], spread: bool) -> pa.Table | None:
         """A plan's whole answer, or None if it needs SQL."""
-        if finishing.is_common(plan):
-            with suppress(NeedsSql, OlapError, duckdb.DataError):
-                return finishing.finish(plan, lambda scan: self._reduce(scan, sources[scan]))
+        with suppress(NeedsSql, OlapError, duckdb.DataError):
+            return finishing.finish(plan, lambda s: self._reduce(s, sources[s]), spread=spread)
         return None
 
     def rows(self, scan: Scan, source: Source, session: Session) -> Rows | None:

@@ -1,0 +1,201 @@
+"""Each kind of query through each interface, beside plain SQL on star tables.
+
+python -m benchmarks.interfaces [--data 1|0.01|retail] [--rounds 8] [KIND...]
+
+A whole `olapkit query` is compared with a script that runs the plain SQL, once for each kind.
+"""
+
+import argparse
+import json
+import random
+import statistics
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from http.client import HTTPConnection
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+import olapkit
+from benchmarks.harness import timed
+from benchmarks.serving import OLAPKIT, serving
+from benchmarks.stars import Question, Star, require_equal, star_named
+from benchmarks.startup import SCRIPT
+from olapkit.server.questions import View
+
+WARMING = 2
+
+
+class Kind(NamedTuple):
+    """A query of `revenue` by the levels {a} and {b}, or of `{column}`, under one slice.
+
+    In plain SQL, `{facts}` is the joins with the filter, and `{sum}` the measure.
+    """
+
+    fields: dict[str, Any]
+    sql: str | None
+    plain: str
+
+
+KINDS = {
+    "plain": Kind(
+        {"by": ["{a}", "{b}"]},
+        "SELECT {a}, {b}, revenue {facts} GROUP BY ALL",
+        "SELECT {a}, {b}, {sum} {facts} GROUP BY ALL ORDER BY ALL",
+    ),
+    "totals": Kind(
+        {"by": ["{a}", "{b}"], "totals": True},
+        "SELECT {a}, {b}, revenue {facts} GROUP BY ROLLUP ({a}, {b})",
+        "SELECT {a}, {b}, {sum} {facts} GROUP BY ROLLUP (1, 2) ORDER BY ALL",
+    ),
+    "pivot with totals": Kind(
+        {"by": ["{a}"], "pivot": ["{b}"], "totals": True},
+        "SELECT {a}, {b}, revenue {facts} GROUP BY CUBE ({a}, {b})",
+        "SELECT {a}, {b}, {sum} {facts} GROUP BY CUBE (1, 2) ORDER BY ALL",
+    ),
+    "best five": Kind(
+        {"by": ["{a}", "{b}"], "having": ["lines > 3"], "order": ["revenue desc"], "limit": 5},
+        "SELECT {a}, {b}, revenue {facts} GROUP BY ALL HAVING lines > 3 ORDER BY 3 DESC LIMIT 5",
+        "SELECT {a}, {b}, {sum} {facts} GROUP BY ALL HAVING count(*) > 3 ORDER BY 3 DESC LIMIT 5",
+    ),
+    "top and the rest": Kind(
+        {"by": ["{a}"], "top": 1, "other": True},
+        None,
+        """SELECT first, sum(m) FROM (SELECT {sum} AS m, row_number() OVER (ORDER BY m DESC) = 1
+           AS first {facts} GROUP BY {a}) GROUP BY ALL""",
+    ),
+    "two steps": Kind(
+        {"by": ["{a}"], "measure": ["m = max(per(revenue, {b}))"]},
+        "SELECT {a}, max(per(revenue, {b})) {facts} GROUP BY ALL",
+        "SELECT a, max(m) FROM (SELECT {a} AS a, {sum} AS m {facts} GROUP BY 1, {b}) GROUP BY ALL",
+    ),
+    "new measure": Kind(
+        {"by": ["{a}"], "measure": ["m = sum({column} * {column})"]},
+        "SELECT {a}, sum({column} * {column}) {facts} GROUP BY ALL",
+        "SELECT {a}, sum({column} * {column}) {facts} GROUP BY ALL ORDER BY ALL",
+    ),
+    "median": Kind(
+        {"by": ["{a}"], "measure": ["m = median({column})"]},
+        "SELECT {a}, median({column}) {facts} GROUP BY ALL",
+        "SELECT {a}, median({column}::DOUBLE) {facts} GROUP BY ALL ORDER BY ALL",
+    ),
+    "many cells": Kind(
+        {"by": ["date.day", "{a}"]},
+        "SELECT date.day, {a}, revenue {facts} GROUP BY ALL",
+        "SELECT date.day, {a}, {sum} {facts} GROUP BY ALL ORDER BY ALL",
+    ),
+}
+
+
+class Asked(NamedTuple):
+    fields: dict[str, Any]
+    sql: str | None
+    plain: str
+
+
+def questions(star: Star, members: dict, kind: Kind, seeded: random.Random) -> Iterator[Asked]:
+    """Levels without ancestors, of different dimensions where there are enough."""
+    flat = [level for level in members if len(star.levels[level]) == 1]
+    column = "l_extendedprice" if star.fact == "lineitem" else "UnitPrice"
+    while True:
+        a, b, cut = seeded.sample(flat, 3)
+        member = seeded.choice(members[cut])
+        dated = ["date.day"] * ("date.day" in kind.plain)
+        joined = star.sql(
+            Question([], [a, b, *dated] if "{b}" in kind.plain else [a, *dated], {cut: [member]})
+        )
+        facts = joined[joined.index(" FROM ") : joined.index(" GROUP BY")]
+        own = f"FROM {star.fact} WHERE {cut} IN {facts[facts.rindex(' IN ') + 4 :]}"
+        fields = json.dumps({"measure": ["revenue"], **kind.fields, "slice": [f"{cut}={member}"]})
+        for name, text in (("a", a), ("b", b), ("column", column)):
+            fields = fields.replace(f"{{{name}}}", text)
+        plain = {"a": star.levels[a][0], "b": star.levels[b][0], "sum": star.measures["revenue"]}
+        yield Asked(
+            json.loads(fields),
+            kind.sql and kind.sql.format(a=a, b=b, column=column, facts=own),
+            kind.plain.format(**plain, column=column, facts=facts),
+        )
+
+
+def interfaces(warehouse: olapkit.Warehouse, port: int) -> dict[str, Callable]:
+    def over_http(asked: Asked) -> pa.Table:
+        body = json.dumps(asked.fields | {"format": "arrow"})
+        with closing(HTTPConnection("127.0.0.1", port)) as server:
+            server.request("POST", "/api/query", body, {"Content-Type": "application/json"})
+            return pa.ipc.open_stream(server.getresponse().read()).read_all()
+
+    return {
+        "Python": lambda asked: View(**asked.fields).query(warehouse).to_arrow(),
+        "SQL": lambda asked: asked.sql and warehouse.sql(asked.sql).to_arrow(),
+        "HTTP": over_http,
+    }
+
+
+def as_processes(star: Star, asked: Asked) -> tuple[float, float]:
+    options = [
+        f"--{name}" if each is True else f"--{name}={each}"
+        for name, value in asked.fields.items()
+        for each in (value if isinstance(value, list) else [value])
+    ]
+    script = [sys.executable, "-c", SCRIPT, star.plain, asked.plain]
+    command = [*OLAPKIT, "query", star.warehouse, *options]
+    rival, ours = (
+        timed(subprocess.run, each, check=True, capture_output=True)[0]
+        for each in (script, command)
+    )
+    return rival, ours
+
+
+def values(table: pa.Table) -> pa.Table:
+    return table.select([table.num_columns - 1])
+
+
+def measure(
+    star: Star, plain: Any, ways: dict[str, Callable], stream: Iterator[Asked], rounds: int
+) -> str:
+    """Each interface gets questions of its own, so that none finds another's answer cached."""
+    found = []
+    for name, ask in ways.items():
+        pairs = []
+        for _, asked in zip(range(WARMING + rounds), stream, strict=False):
+            rival, expected = timed(lambda sql: plain.sql(sql).to_arrow_table(), asked.plain)
+            ours, answer = timed(ask, asked)
+            if answer is not None:
+                require_equal(values(answer), values(expected), asked)
+                pairs.append((rival, ours))
+        if pairs:
+            rival, ours = map(statistics.geometric_mean, zip(*pairs[WARMING:], strict=True))
+            found.append(f"{name} {ours * 1e3:.1f} ms ({rival / ours:.1f})")
+    rival, ours = as_processes(star, next(stream))
+    return f"{', '.join(found)}, command {ours * 1e3:.0f} ms ({rival / ours:.2f})"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("kinds", nargs="*", metavar="KIND", default=list(KINDS))
+    parser.add_argument("--data", default="1")
+    parser.add_argument("--rounds", type=int, default=8)
+    options = parser.parse_args()
+    star, seeded = star_named(options.data), random.Random()
+    plain = star.prepare()
+    members = star.members(plain)
+    with (
+        olapkit.open(star.warehouse) as warehouse,
+        serving(star.warehouse) as port,
+    ):
+        ways = interfaces(warehouse, port)
+        for _, asked in zip(
+            range(30), questions(star, members, KINDS["plain"], seeded), strict=False
+        ):
+            for ask in ways.values():
+                ask(asked)
+        print(f"{star.name}: olapkit's time, and in brackets how many times as fast as plain SQL")
+        for name in options.kinds:
+            stream = questions(star, members, KINDS[name], seeded)
+            print(f"{name}: {measure(star, plain, ways, stream, options.rounds)}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,63 @@
+"""Sorts rows that are held in arrays, as SQL would: NULL comes last either way."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from olapkit.cuboids.arrays.formulas import is_valid
+from olapkit.cuboids.labels import Array, NeedsSql
+from olapkit.cuboids.reduced import Reduced, Vector
+from olapkit.planning.ordering import Criterion, IsTotal, Total
+from olapkit.planning.plan import Sort
+
+
+def order(rows: Reduced, criteria: Iterable[Criterion], groupings: Array | None = None) -> Array:
+    """The rows' positions in sorted order. `groupings` has each row's `_grouping`."""
+    return _sorted(_columns(rows, criteria, groupings), rows.length)
+
+
+def dense_ranks(rows: Reduced, criteria: Iterable[Criterion], groupings: Array | None) -> Array:
+    """A number from 0 for each row, which rows that sort alike share."""
+    columns = _columns(rows, criteria, groupings)
+    positions, is_new = _sorted(columns, rows.length), np.zeros(rows.length, bool)
+    for column in columns:
+        is_new[1:] |= column[positions[1:]] != column[positions[:-1]]
+    ranks = np.empty(rows.length, np.int64)
+    ranks[positions] = is_new.cumsum()
+    return ranks
+
+
+def _sorted(columns: list[Array], length: int) -> Array:
+    return np.lexsort(columns[::-1]) if columns else np.arange(length)
+
+
+def _columns(rows: Reduced, criteria: Iterable[Criterion], groupings: Array | None) -> list[Array]:
+    """Numbers that rise in the order of the criteria."""
+    columns = []
+    for each in criteria:
+        if isinstance(each, Sort) and each.is_key:
+            key = rows.keys[each.position]
+            columns += [~key.is_known(), -key.ranks()] if each.descending else [key.ranks()]
+        elif isinstance(each, Sort):
+            columns += _of_value(rows.values[each.position], each.descending)
+        elif isinstance(each, IsTotal) and groupings is not None:
+            columns.append(groupings & each.bit)
+        elif isinstance(each, Total) and groupings is not None:
+            columns += _of_value(_total(rows, each, groupings), each.descending)
+        else:
+            raise NeedsSql
+    return columns
+
+
+def _of_value(value: Vector, descending: bool) -> list[Array]:
+    valid = is_valid(value)
+    return [~valid, value.data * valid * (-1 if descending else 1)]
+
+
+def _total(rows: Reduced, total: Total, groupings: Array) -> Vector:
+    """For each row, the value of its total."""
+    groups = dense_ranks(rows, total.within, groupings)
+    totals = np.flatnonzero(groupings == total.grouping)
+    return rows.values[total.position].take(totals).placed(groups[totals], rows.length).take(groups)

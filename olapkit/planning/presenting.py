@@ -1,0 +1,75 @@
+"""The last step of a plan's SQL: it sorts the rows, and names the columns."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from sqlglot import exp
+
+from olapkit.layout.tables import column
+from olapkit.planning import star
+from olapkit.planning.bound import when
+from olapkit.planning.ordering import Criterion, IsOther, IsTotal, Order, Total
+from olapkit.planning.plan import Plan, Sort
+from olapkit.planning.star import named
+
+RESULT = "_result"
+
+
+def present(plan: Plan, cells: exp.Query, spread: bool) -> exp.Select:
+    """Sort and name the rows of all layers."""
+    order = Order(plan)
+    criteria = [*order.down(), *order.across()]
+    source = star.subquery(cells, RESULT)
+    if totals := [each for each in criteria if isinstance(each, Total)]:
+        windows = (named(_window(each), f"t{at}") for at, each in enumerate(totals))
+        source = star.subquery(star.select([exp.Star(), *windows], source), RESULT)
+    columns = [named(column(f"k{at}"), name) for name, at in plan.headings]
+    columns += [column("_grouping")] if plan.has_grouping else []
+    columns += [column("_other")] if plan.has_other else []
+    columns += [named(column(f"v{at}"), each.name) for at, each in enumerate(plan.measures)]
+    if spread and plan.columns:
+        place = exp.Window(this=exp.DenseRank(), order=order_by(order.across(), RESULT))
+        columns.append(named(exp.Sub(this=place, expression=exp.convert(1)), "_column"))
+    query = star.select(columns, source)
+    for layer in plan.layers:
+        if layer.hidden:
+            star.restrict(query, [column("_grouping", RESULT).neq(layer.grouping)])
+    if criteria:
+        query.set("order", order_by(criteria, RESULT, totals))
+    if plan.limit is not None:
+        query.set("limit", exp.Limit(expression=exp.convert(plan.limit)))
+    return query
+
+
+def order_by(
+    criteria: Iterable[Criterion], table: str | None = None, totals: Sequence[Total] = ()
+) -> exp.Order:
+    """An ORDER BY. Each of `totals` is a column of the table: `t0`, `t1`, ..."""
+    listed = [
+        exp.Ordered(
+            this=_sorted_by(each, table, totals),
+            desc=(isinstance(each, Sort | Total) and each.descending) or None,
+            nulls_first=False,
+        )
+        for each in criteria
+    ]
+    return exp.Order(expressions=listed)
+
+
+def _sorted_by(criterion: Criterion, table: str | None, totals: Sequence[Total] = ()) -> exp.Expr:
+    match criterion:
+        case Sort(is_key, position):
+            return column(f"{'k' if is_key else 'v'}{position}", table)
+        case IsTotal(bit):
+            return exp.BitwiseAnd(this=column("_grouping", table), expression=exp.convert(bit))
+        case IsOther():
+            return column("_other", table)
+        case Total():
+            return column(f"t{totals.index(criterion)}", table)
+
+
+def _window(total: Total) -> exp.Expr:
+    value = when(column("_grouping", RESULT).eq(total.grouping), column(f"v{total.position}"))
+    within = [_sorted_by(each, RESULT) for each in total.within]
+    return exp.Window(this=exp.Max(this=value), partition_by=within)
