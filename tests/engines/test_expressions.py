@@ -165,6 +165,15 @@ def test_what_would_bring_too_many_rows_here_is_refused_by_name(snapshot, alone,
     compare(snapshot, alone, "SELECT cbrt(id) FROM f ORDER BY id")
 
 
+def test_many_cells_pass_through_a_table_that_can_spill_and_is_dropped(
+    snapshot, alone, monkeypatch
+):
+    monkeypatch.setattr("olapkit.storage.remote.engine.BATCH", 7)
+    select = "SELECT id, cbrt(sum(i)) AS root, min(u) AS u FROM f GROUP BY id ORDER BY id DESC"
+    assert snapshot.table(select) == alone.sql(select).to_arrow_table()
+    assert not snapshot.connection.sql("FROM duckdb_tables() WHERE temporary").fetchall()
+
+
 def test_a_placed_table_cannot_be_read_behind_the_engines_back(snapshot):
     with pytest.raises(duckdb.Error, match="on the server"):
         snapshot.connection.execute("SELECT count(*) FROM f").fetchall()

@@ -184,6 +184,7 @@ def resolve(select: exp.Select, scope: Scope) -> Block:
             outputs.append((name, scope.resolve(each.unalias(), outputs)))
 
     def listed(node: exp.Expr, *, alias_first: bool = True) -> exp.Expr:
+        node = node.unnest() if isinstance(node, exp.Paren) else node
         if isinstance(node, exp.Literal) and node.is_int:
             return outputs[int(node.name) - 1][1].copy()
         return (alias_first and _aliased(node, outputs)) or scope.resolve(node, outputs)

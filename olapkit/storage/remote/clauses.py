@@ -53,7 +53,7 @@ class Clauses:
 
     def column(self, node: exp.Column) -> Value:
         alias, position = node.meta["at"]
-        return self.scope.source(alias).values[position]
+        return self.scope.source(alias).values[int(position)]
 
     def subquery(self, query: exp.Expr) -> tuple[str, list[str]]:
         relation = self.translator.query(query, self.scope)

@@ -54,7 +54,7 @@ class Federation:
         with explained(), ExitStack() as cleaning:
             cleaning.callback(fetcher.close)
             limit = root.node.args.get("limit")
-            if limit and limit.text("expression") == "0" and not root.has_pivot:
+            if limit and limit.text("expression") == "0" and not root.obstacle:
                 return fetcher.schema(self._columns(root)).empty_table().to_reader()
             with self.engine.unchanging() if root.is_live else nullcontext():
                 whole = self._statement(root) if root.reads_rows else None
@@ -98,8 +98,8 @@ class Federation:
 
     def _columns(self, query: Outline) -> Columns:
         """What DuckDB makes of a query. This is also where it reports a user's mistakes."""
-        if query.has_pivot:
-            raise Untranslatable("a PIVOT")
+        if query.obstacle:
+            raise Untranslatable(query.obstacle.key.upper())
         if query not in self._known_columns:
             try:
                 bound = self._connection.sql(self.reading.alone(query.node))
@@ -144,12 +144,13 @@ class Federation:
                 self._local_step(each.step, why)
         if not any(each.is_remote and not each.step for each in query.inputs):
             return query.node
-        if query is self._root and not query.has_pivot:
+        if query is self._root and not query.obstacle:
             self._columns(query)
         result = query.node.copy()
-        for each, copied in zip(query.inputs, inputs(result), strict=True):
+        # Backwards, as a table in brackets holds those that are joined to it.
+        for each, copied in zip(query.inputs[::-1], inputs(result)[::-1], strict=True):
             if each.key and each.is_remote:
-                copied.replace(self._whole_table(each, query.node, why))
+                copied.replace(self._whole_table(each, copied, why))
             elif each.is_remote and not each.step:
                 copied.replace(_in_place_of(each.node, self._local(each, why).copy()))
         return result
@@ -178,13 +179,17 @@ class Federation:
                 return above.from_(rows, copy=False)
         raise Untranslatable
 
-    def _whole_table(self, table: Outline, query: exp.Expr, why: Why) -> exp.Expr:
+    def _whole_table(self, table: Outline, copied: exp.Expr, why: Why) -> exp.Expr:
         """The columns of a table that its query may read."""
         assert table.key is not None
+        query = table.node.find_ancestor(exp.Select) or table.node.root()
+        named = {folded(each.name) for each in query.find_all(exp.Column)}
         words = {folded(each.name) for each in query.find_all(exp.Identifier)}
         stars = query.find_all(exp.Star, exp.Columns)
         reads_all = (
             table.node.alias_column_names
+            or folded(table.node.alias_or_name) in named
+            or query.find(exp.Pivot)
             or any(not isinstance(each.parent, exp.Count) for each in stars)
             or any(each.method for each in query.find_all(exp.Join))
         )
@@ -195,7 +200,7 @@ class Federation:
         sql = self._statement(self.reading[select.from_(exp.table_(name, schema, quoted=True))])
         if isinstance(sql, Untranslatable):
             raise self._refusal(sql, "")
-        args = table.node.copy().args
+        args = copied.copy().args
         kept = {key: args.get(key) for key in ("pivots", "sample", "joins")}
         alias = args.get("alias") or exp.TableAlias(this=args["this"])
         return exp.Subquery(this=self._fetch(sql, columns, MOST_ROWS, why), alias=alias, **kept)

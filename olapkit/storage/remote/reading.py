@@ -12,6 +12,7 @@ from olapkit.schema.expressions import DUCKDB, to_sql
 from olapkit.storage.remote.blocks import aggregates, folded, own_nodes
 from olapkit.storage.remote.placement import Placed, TableKey
 
+_OBSTACLES = (exp.Pivot, exp.Collate)
 _MODIFIERS = ("order", "limit", "offset")
 
 
@@ -62,9 +63,11 @@ class Outline:
         return any(each.step in self._reading.recursive for each in self.reached)
 
     @cached_property
-    def has_pivot(self) -> bool:
-        """Its columns can depend on the data, so the shadow cannot tell them."""
-        return self._reading.has_pivots and any(each.node.find(exp.Pivot) for each in self.reached)
+    def obstacle(self) -> exp.Expr | None:
+        """What makes its columns more than the names and types that the shadow can tell."""
+        if not self._reading.has_obstacles:
+            return None
+        return next(filter(None, (each.node.find(*_OBSTACLES) for each in self.reached)), None)
 
     @cached_property
     def is_grouped(self) -> bool:
@@ -117,8 +120,8 @@ class Reading:
         self.steps: dict[str, exp.Expr] = {}
         self.column_names: dict[str, list[str]] = {}
         self.recursive: set[str] = set()
-        special = list(tree.find_all(exp.Values, exp.Pivot))
-        self.has_pivots = any(isinstance(each, exp.Pivot) for each in special)
+        special = list(tree.find_all(exp.Values, *_OBSTACLES))
+        self.has_obstacles = any(isinstance(each, _OBSTACLES) for each in special)
         for values in special:
             # Thousands of constants are quicker to handle as text.
             if isinstance(values, exp.Values) and not values.find(exp.Query):

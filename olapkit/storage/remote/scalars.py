@@ -292,7 +292,7 @@ class Scalars:
             node, condition = node.this, self.sql(node.expression.this, "BOOLEAN")
         shape, nodes = hollowed(node)
         name = f"'{shape.replace('?', '...').lower()}'"
-        if shape not in self.dialect.signatures:
+        if shape not in self.dialect.signatures or (window and "DISTINCT" in shape):
             raise Untranslatable(name)
         operands = operands or [self.value(each) for each in nodes]
         for widen in (False, True):

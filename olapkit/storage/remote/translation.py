@@ -100,7 +100,8 @@ class Translator:
     def _join(self, scope: Scope, join: exp.Join) -> None:
         side, using = join.side.upper(), join.args.get("using") or []
         is_odd = join.method or join.kind.upper() not in ("", "INNER", "OUTER", "CROSS")
-        if is_odd or side == "FULL" or (using and side == "RIGHT"):
+        # After a comma, a right join is made before the product.
+        if is_odd or side == "FULL" or (side == "RIGHT" and (using or len(scope.sources) > 1)):
             raise Untranslatable(f"a {' '.join(filter(None, (join.method, side, join.kind)))} JOIN")
         source = self._source(join.this, scope.outer)
         tests: list[exp.Expr] = []
