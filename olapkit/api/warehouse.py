@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, Self
 from olapkit.api.query import Query
 from olapkit.api.state import State
 from olapkit.cuboids.usage import UsageLog
+from olapkit.errors import OlapError
 from olapkit.planning.request import Request
 from olapkit.schema.model import Materialization, Schema
 from olapkit.storage.database import (
@@ -289,6 +290,9 @@ def build(
     from olapkit.schema.document import from_plain
     from olapkit.schema.parse import parse_schema, read_schema
 
+    if isinstance(schema, str) and is_server(schema):
+        fix = "name the schema's file first, and the warehouse's URL second."
+        raise OlapError("bad-value", "A schema cannot be read from a URL.", fix)
     if isinstance(schema, Mapping):
         parsed, base = parse_schema(from_plain(dict(schema))), Path()
     else:

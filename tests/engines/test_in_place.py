@@ -74,11 +74,11 @@ def test_answers_follow_the_tables_without_a_copy_or_a_build(server, monkeypatch
         made = warehouse._database._existing().tables
         assert [name.rpartition("_")[2] for name in made] == ["date"]
         assert totals(warehouse, "store.region") == {"North": 10.25, "South": 20, None: 1}
-        server.run("INSERT INTO @orders VALUES (4, DATE '2031-07-01', 9, 'phone', 4)")
+        server.run("INSERT INTO @orders VALUES (4, DATE '2027-07-01', 9, 'phone', 4)")
         server.run("INSERT INTO @stores VALUES (9, 7)")
         assert totals(warehouse, "store.region") == {"North": 15.25, "South": 20}
         assert totals(warehouse, "channel") == {"phone": 4, "till": 20, "web": 10.25, None: 1}
-        assert totals(warehouse, "date.year") == {2024: 31.25, 2031: 4}
+        assert totals(warehouse, "date.year") == {2024: 31.25, 2027: 4}
         server.run("INSERT INTO @areas VALUES (7, 'East')")
         with pytest.raises(olapkit.OlapError, match=r"area = 7 of 'store\.area' is a duplicate"):
             totals(warehouse, "store.region")
@@ -86,7 +86,7 @@ def test_answers_follow_the_tables_without_a_copy_or_a_build(server, monkeypatch
 
 def test_cuboids_serve_only_the_iceberg_snapshots_that_they_were_made_from(trino_url):
     def uses_cuboid():
-        return "cuboid" in str(query.explain()).partition("\n")[0].lower()
+        return "Source: the facts" not in query.explain()
 
     with closing(connect(trino_url)) as engine:
         server = Server(trino_url, engine)

@@ -243,6 +243,7 @@ def test_commands_take_a_url_and_never_show_its_password(postgres_url, shop):
     (shop.parent / "more.csv").write_text("day,store,channel,amount\n2025-01-01,1,web,4\n")
     for command, expected in (
         (["query", postgres_url], "no-warehouse"),
+        (["build", postgres_url, str(shop)], "file first"),
         (["build", str(shop), postgres_url], "is up to date"),
         (["load", postgres_url, "sales", "more.csv"], "1 added"),
         (["materialize", postgres_url, "--strategy", "full", "--by", "store.city"], "cuboid"),

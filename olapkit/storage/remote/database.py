@@ -34,6 +34,8 @@ from olapkit.storage.remote.transport import transport_for
 from olapkit.storage.remote.workshop import MAIN
 
 _CHUNK = 200_000
+_SERVER_FAULTS = ("connection", "storage", "out-of-memory")
+"""After these, a later load sweeps up. With no worker, Trino lets even DROP wait for minutes."""
 
 
 class RemoteDatabase(Database):
@@ -120,8 +122,10 @@ class RemoteDatabase(Database):
                     table = self._write(draft, after)
                     self._check_unmoved(before)
                 except BaseException as error:
-                    housekeeping.drop(self._transport, draft.made)
-                    if isinstance(error, OlapError) and error.code in ("bad-sql", "storage"):
+                    code = error.code if isinstance(error, OlapError) else None
+                    if code not in _SERVER_FAULTS:
+                        housekeeping.drop(self._transport, draft.made)
+                    if code == "bad-sql":
                         self._check_unmoved(before)  # then the winner has swept this load's tables
                     raise
             self._switch(table, before, after)
@@ -171,6 +175,9 @@ class RemoteDatabase(Database):
             self._transport.rename(table, f"{STATE}{after.number}")
         except OlapError as error:
             if error.code != "connection":
+                now = self._current()
+                if now and now.to_json() == after.to_json():
+                    return  # a driver sent the statement twice
                 self._check_unmoved(before)
                 raise
             cause = f"{error.cause} The load was saved either as a whole or not at all."

@@ -9,6 +9,7 @@ from __future__ import annotations
 import copy
 import threading
 from collections.abc import Container, Mapping, Sequence
+from dataclasses import replace
 
 import pyarrow as pa
 from sqlglot import exp
@@ -22,6 +23,7 @@ from olapkit.storage.remote.borrowing import Borrowed, origin_key
 from olapkit.storage.remote.manifest import saved_labels
 from olapkit.storage.remote.placement import Placed, PlacedColumn
 from olapkit.storage.remote.snapshot import RemoteSnapshot
+from olapkit.storage.remote.transport import Cargo, transport_for
 from olapkit.storage.remote.workshop import MAIN
 
 
@@ -119,17 +121,25 @@ class FollowingSnapshot(RemoteSnapshot):
                 self._extend(name, years, connection)
 
     def _extend(self, name: str, years: list[int], connection: Connection) -> None:
-        """Put a longer calendar in the shadow. A reader writes nothing to the server."""
-        calendar = self.catalog.schema.dimensions[name].calendar
+        """Add the days of some years to a calendar's SQL, as a reader writes to no server."""
+        calendar, stored = self.catalog.schema.dimensions[name].calendar, self.placed[MAIN, name]
         assert calendar
         had = self.table(f"SELECT DISTINCT year FROM {quote(name)}", connection)[0].to_pylist()
-        years = calendars.calendar_years([*had, *years])
-        rows = calendars.calendar_rows(calendar, years)
-        connection.execute(f"""
-            BEGIN; DROP VIEW {quote(name)};
-            CREATE TABLE {quote(name)} AS
-            SELECT *, row_number() OVER (ORDER BY day) - 1 AS {ROW} FROM ({rows}); COMMIT""")
-        self.placed = {key: each for key, each in self.placed.items() if key != (MAIN, name)}
+        wanted = calendars.calendar_years([*had, *years])
+        lacking = [year for year in wanted if year not in had]
+        values = ", ".join(f"{quote(c.name)} AS {quote(c.physical)}" for c in stored.columns)
+        days = f"""SELECT *, -row_number() OVER (ORDER BY day) AS {ROW}, NULL AS _source
+                   FROM ({calendars.calendar_rows(calendar, lacking)})"""
+        cargo = Cargo(connection, f"SELECT {values} FROM ({days})", stored.columns, len(lacking))
+        has_labels = saved_labels(self.catalog, name)
+        added = None if has_labels else transport_for(self.engine).inline(cargo)
+        if added is None:
+            cause = f"A table in place now has dates in {years[0]}, which '{name}' does not list."
+            raise OlapError(
+                "source-changed", cause, "run 'olapkit build' again.", self.engine.place
+            )
+        source = f"(SELECT * FROM {stored.source} AS stored UNION ALL {added})"
+        self.placed[MAIN, name] = replace(stored, source=source)
 
 
 def _parse(sql: str) -> exp.Expr:

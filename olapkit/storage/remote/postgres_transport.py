@@ -42,6 +42,19 @@ class PostgresTransport(Transport):
                     copy.write(memoryview(lines.getvalue()).cast("B"))
             engine.execute(f"ANALYZE {name}")
 
+    def inline(self, cargo: Cargo) -> str | None:
+        engine = self.engine
+        texts = cargo.read([f"{quote(each.physical)}::TEXT" for each in cargo.columns]).read_all()
+        arrays = (
+            ", ".join("NULL" if each is None else engine.text(each) for each in values.to_pylist())
+            for values in texts.columns
+        )
+        values = (
+            f"unnest(ARRAY[{array}]::{engine.type_for(each.type)}[]) AS {quote(each.physical)}"
+            for array, each in zip(arrays, cargo.columns, strict=True)
+        )
+        return f"SELECT {', '.join(values)}"
+
     def download(self, rows: str, columns: Sequence[PlacedColumn]) -> Iterator[pa.RecordBatch]:
         from pyarrow import csv
 

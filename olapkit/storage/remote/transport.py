@@ -44,6 +44,10 @@ class Transport(ABC):
         """Create a table with these rows."""
 
     @abstractmethod
+    def inline(self, cargo: Cargo) -> str | None:
+        """A SELECT that has these few rows in its text, unless they are too many."""
+
+    @abstractmethod
     def download(self, rows: str, columns: Sequence[PlacedColumn]) -> Iterator[pa.RecordBatch]:
         """The columns of `FROM rows`, as text that DuckDB casts exactly. Bytes are in hex."""
 

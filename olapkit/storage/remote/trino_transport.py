@@ -54,6 +54,10 @@ class TrinoTransport(Transport):
         for select in selects:
             self.engine.execute(f"INSERT INTO {name} {select}")
 
+    def inline(self, cargo: Cargo) -> str | None:
+        first, *others = self._selects(cargo)
+        return None if others or len(first) > STATEMENT_BYTES // 2 else first
+
     def _selects(self, cargo: Cargo) -> Iterator[str]:
         """SELECTs of all the rows, each short enough for one statement."""
         columns = cargo.columns
@@ -61,14 +65,18 @@ class TrinoTransport(Transport):
             self._parsed(_unescaped(f"c{at}", each), each) for at, each in enumerate(columns)
         )
         names = ", ".join(f"c{at}" for at in range(len(columns)))
-        room = STATEMENT_BYTES - len(values) - 30 * len(columns)
+        # Without rand(), the coordinator would do the splitting while it plans, and slowly.
+        arrays = ", ".join(f"split(s{at}, if(rand() < 1, '|'))" for at in range(len(columns)))
+        strings = ", ".join(f"s{at}" for at in range(len(columns)))
+        rows = f"AS strings({strings}), UNNEST({arrays}) AS sent({names})"
+        room = STATEMENT_BYTES - len(values) - len(rows) - 4 * len(columns)
         if not cargo.rows:
             nothing = ", ".join(self._parsed("NULL", each) for each in columns)
             yield f"SELECT {nothing} WHERE false"
         for batch in cargo.read([_escaped(each) for each in columns]):
             for texts in _joined(batch, room):
-                arrays = ", ".join(f"split('{text}', '|')" for text in texts)
-                yield f"SELECT {values} FROM UNNEST({arrays}) AS sent({names})"
+                row = ", ".join(f"'{text}'" for text in texts)
+                yield f"SELECT {values} FROM (SELECT {row}) {rows}"
 
     def _parsed(self, text: str, column: PlacedColumn) -> str:
         value = f"from_hex({text})" if column.type == "BLOB" else text
