@@ -15,12 +15,12 @@ import pyarrow.compute as pc
 
 from olapkit.mining.arrays import MISSING, Coded, encode
 from olapkit.mining.patterns.compiled import Flags, Ints, compiled
-from olapkit.mining.web.requests import Requests, matches
+from olapkit.mining.web.requests import Requests, host_of, matches
 
 INFERRED = -1
 
 _URL = (
-    r"(?i)^(?:(?:\w+:)?//(?:www\.)?(?P<host>[^/:?#]+)(?::\d+)?)?"
+    r"(?i)^(?:(?:\w+:)?//(?:www\.)?(?P<host>\[[^/]*\]|[^/:?#]+)(?::\d+)?)?"
     r"(?P<path>/[^?#]*)?(?P<query>\?[^#]*)?(?:#|$)"
 )
 
@@ -32,21 +32,19 @@ def referring_pages(requests: Requests, site: Sequence[str]) -> tuple[Ints, list
     """
     parts = pc.extract_regex(requests.referrer.members, _URL)
     host, path, query = (pc.struct_field(parts, name) for name in ("host", "path", "query"))
-    path = pc.if_else(pc.equal(path, ""), "/", path)
+    host, path = pc.utf8_lower(host), pc.if_else(pc.equal(path, ""), "/", path)
+    if requests.hosts:
+        path = pc.binary_join_element_wise(host, path, "")
     spellings = pc.binary_join_element_wise(path, query, ""), path  # pages may keep their queries
     found = pc.coalesce(*(pc.index_in(each, requests.path.members) for each in spellings))
     places = found.fill_null(MISSING).to_numpy()
     pages = np.append(places, MISSING).astype(np.int32)[requests.referrer.codes]
-    codes, members = encode(pc.utf8_lower(host))
+    codes, members = encode(host)
     hosts = Coded(np.append(codes, MISSING).astype(np.int32)[requests.referrer.codes], members)
-    own = [_host_of(each) for each in site] or _likeliest(requests, pages, hosts)
+    own = [host_of(each) for each in site] or requests.hosts or _likeliest(requests, pages, hosts)
     is_own = matches(hosts, f"^({'|'.join(map(re.escape, own))}|)$")
     is_page = np.isin(pages, requests.path.codes[requests.are_views])
     return np.where(is_own & is_page, pages, MISSING).astype(np.int32), own
-
-
-def _host_of(text: str) -> str:
-    return re.sub(r"^(\w+://)?(www\.)?|[:/].*", "", text.strip().lower())
 
 
 def _likeliest(requests: Requests, pages: Ints, hosts: Coded) -> list[str]:

@@ -14,14 +14,7 @@ from olapkit.mining.methods import method
 from olapkit.mining.patterns.baskets import counted
 from olapkit.mining.patterns.compiled import Flags, Ints
 from olapkit.mining.results import Mined
-from olapkit.mining.web.requests import (
-    ROBOTS_TXT,
-    SECOND,
-    Requests,
-    matches,
-    read_requests,
-    reads_log,
-)
+from olapkit.mining.web.requests import SECOND, Requests, matches, read_requests, reads_log
 
 REASONS = ("agent", "robots.txt", "only HEAD", "speed")
 
@@ -79,7 +72,7 @@ def reasons_of(requests: Requests) -> Ints:
     )
     signs = [
         count(_names_program(requests.agent)) > 0,
-        count(matches(requests.path, ROBOTS_TXT)) > 0,
+        count(requests.read_robots_txt) > 0,
         count(matches(requests.method, "(?i)^HEAD$")) >= np.maximum(totals, _FEW_HEADS),
         count(late[is_rushed]) > 0,
     ]

@@ -19,7 +19,7 @@ from olapkit.mining.patterns.timelines import Timeline
 from olapkit.mining.results import Mined
 from olapkit.mining.web.completion import INFERRED, referring_pages, walk
 from olapkit.mining.web.crawlers import reasons_of
-from olapkit.mining.web.requests import SECOND, Requests, read_requests, reads_log
+from olapkit.mining.web.requests import SECOND, Requests, matches, read_requests, reads_log
 
 
 class Visits(NamedTuple):
@@ -142,9 +142,13 @@ def find_visits(
 
 
 def _users(requests: Requests) -> Ints:
-    """Where one name alone logs in from a device, the device's other requests are that user's."""
+    """Where one name alone logs in from a device, the device's other requests are that user's.
+
+    A name that the server refused is no login: many strangers try `admin`.
+    """
     devices, names = requests.devices, requests.username.codes
-    is_named, count = names >= 0, len(requests.username.members)
+    is_named = (names >= 0) & ~matches(requests.status, "^40[137]")
+    count = len(requests.username.members)
     low, high = np.full((2, devices.max(initial=0) + 1), [[count], [MISSING]], np.int32)
     np.minimum.at(low, devices[is_named], names[is_named])
     np.maximum.at(high, devices[is_named], names[is_named])

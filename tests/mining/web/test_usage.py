@@ -226,3 +226,51 @@ def test_the_real_logs_visits_are_those_of_sql(reference_data):
     found = mining.visits(q, keep_robots=True)
     assert sorted(rows(found, "client", "started_at")) == sorted(rows(expected))
     assert "semicomplete.com" in mining.visits(warehouse.cube()).summary
+
+
+def test_strangers_who_try_one_name_in_vain_stay_apart(log):
+    q = log(
+        request(0, "/1", "a"),
+        request(1, "/admin", "a", username="admin", status=401),
+        request(2, "/2", "b"),
+        request(3, "/admin", "b", username="admin", status=401),
+    )
+    assert rows(mining.visits(q), "visitor", "path") == [(1, ["/1"]), (2, ["/2"])]
+
+
+def test_virtual_hosts_have_pages_of_their_own(log):
+    q = log(
+        request(0, "/", server="a.example:80"),
+        request(1, "/", server="b.example:443"),
+        request(2, "/x", server="www.a.example:443", referrer="http://www.a.example/"),
+        request(3, "/robots.txt", "polite", server="b.example:443"),
+        request(4, "/", "polite", server="b.example:443"),
+    )
+    path = ["a.example/", "b.example/", "a.example/", "a.example/x"]
+    assert rows(mining.visits(q), "path") == [(path,)]
+    assert rows(mining.visits(q.where("server like '%a.example%'")), "path") == [(["/", "/x"],)]
+
+
+def test_visits_go_by_the_instant_across_a_change_of_clocks_and_midnight(tmp_path):
+    times = ["27/Oct/2024:02:50:00 +0200", "27/Oct/2024:02:05:00 +0100"]
+    times += ["27/Oct/2024:02:55:00 +0200", "27/Oct/2024:23:55:00 +0000"]
+    times += ["28/Oct/2024:00:05:00 +0000"]
+    lines = (f'::1 - - [{time}] "GET /{at} HTTP/1.1" 200 -\n' for at, time in enumerate(times))
+    (tmp_path / "access.log").write_text("".join(lines))
+    found = mining.visits(olapkit.open(tmp_path / "access.log").cube())
+    assert rows(found, "seconds", "path") == [(900, ["/0", "/2", "/1"]), (600, ["/3", "/4"])]
+
+
+@pytest.mark.parametrize("agent", ["Firefox", None])
+def test_a_slice_hides_no_reader_of_robots_txt(log, agent):
+    q = log(
+        request(0, "/robots.txt", "polite", agent=agent, status=404),
+        request(1, "/robots.txt", "person", agent="Tool", status=404),
+        request(2, "/about/robots.txt", "person", agent=agent, status=404),
+        request(3, "/", "polite", agent=agent),
+        request(4, "/", "person", agent=agent),
+    ).where("status = 200")
+    assert rows(mining.robots(q), "client", "reason") == [("polite", "robots.txt")]
+    assert rows(mining.visits(q), "client") == [("person",)]
+    kept = mining.visits(q, columns={"path": "page = concat(path, '?')"})
+    assert rows(kept, "client") == [("person",)]
