@@ -86,7 +86,7 @@ class Order:
     def _total(self, sort: Sort, depth: int) -> Total:
         """Sort by the total over everything below the first `depth` levels of a row."""
         plan = self.plan
-        within = (
+        within: tuple[Sort | IsTotal | IsOther, ...] = (
             *(Sort(True, at) for level in range(depth) for at in plan.positions[level]),
             *(self._is_total(level) for level in range(depth)),
             *([IsOther()] if plan.has_other and depth == len(plan.rows) else []),
