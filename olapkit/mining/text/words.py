@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -29,7 +30,7 @@ _CHARACTER = regex.compile(r".\p{M}*")
 _IDEOGRAPH = regex.compile(r"\p{Han}")
 _INVISIBLE = regex.compile(r"(?V1)[\p{Default_Ignorable_Code_Point}\u0640--\u200b]")
 # Arabic and Hebrew write a word with or without its vowel points.
-_POINTS = regex.compile(r"(?V1)[\u064b-\u0652\u0670[[\u0591-\u05c7]&&\p{M}]]")
+_POINTS = re.compile(r"[\u064b-\u0652\u0670\u0591-\u05bd\u05bf\u05c1\u05c2\u05c4\u05c5\u05c7]")
 # Folding leaves a second dot on the i of İ, and NFKC takes the vowel AM of Thai and Lao apart.
 _MENDED = {
     "i\u0307": "i",
