@@ -14,7 +14,7 @@ from olapkit import output
 from olapkit.api import diagrams
 from olapkit.api.state import Attempt, State
 from olapkit.cuboids import verification
-from olapkit.cuboids.fetching import table_from
+from olapkit.cuboids.fetching import row_from
 from olapkit.cuboids.job import describe_bytes
 from olapkit.cuboids.sources import Facts, Source
 from olapkit.cuboids.store import Store
@@ -115,11 +115,7 @@ class Verification(_Text):
 
 def verify(state: State, name: str | None) -> Verification:
     def check(cube: Cube, source: Source, attempt: Attempt) -> verification.Verdict:
-        session = attempt.session
-        tests = (verification.comparison_sql(cube, source, s, session) for s in source.checks())
-        counts = [_row(attempt, sql) for sql in tests]
-        cells, wrong = (sum(each[at] for each in counts) for at in range(2))
-        return verification.Verdict(cube.name, source.name, cells, wrong)
+        return verification.verify(cube, source, state.snapshot, attempt.session)
 
     verdicts = []
     for cube in _cubes(state, name):
@@ -129,10 +125,6 @@ def verify(state: State, name: str | None) -> Verification:
                 log.info("Verifying %s: cuboid %s of %s", cube.name, number + 1, len(stored))
             verdicts.append(state.attempt(partial(check, cube, source)))
     return Verification(verdicts)
-
-
-def _row(attempt: Attempt, select: str) -> list[Any]:
-    return [each[0].as_py() for each in table_from(attempt.state.snapshot, select)]
 
 
 def _cubes(state: State, name: str | None) -> list[Cube]:
@@ -258,7 +250,7 @@ class Description(_Text):
         order = ", ".join(f"k{at}" for at in range(len(columns)))
         select = f"""SELECT count(*), list(CAST(label AS TEXT) ORDER BY {order})[:{_LISTED_MEMBERS}]
                      FROM ({to_sql(star.group(rows, len(listed)))}) WHERE label IS NOT NULL"""
-        count, first = self._state.attempt(lambda attempt: _row(attempt, select))
+        count, first = self._state.attempt(lambda _: row_from(self._state.snapshot, select))
         examples = ", ".join(text[:24] for text in first or ()) + (
             ", ..." if count > _LISTED_MEMBERS else ""
         )

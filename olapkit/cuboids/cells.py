@@ -5,7 +5,6 @@ from __future__ import annotations
 import logging
 from collections.abc import Mapping
 from dataclasses import replace
-from itertools import accumulate
 
 from olapkit.cuboids import coding, compute, multiway
 from olapkit.cuboids.design import Design
@@ -16,9 +15,6 @@ log = logging.getLogger("olapkit")
 
 ROOM = 1.25
 """A bitmap has so many bits for each value, which leaves room for those that later loads bring."""
-
-_SLACK = 2**19
-"""The two tables take a block each, however little they hold, so a budget is no finer than this."""
 
 
 def build(job: Job, design: Design, budget: int | None = None) -> Store:
@@ -40,11 +36,7 @@ def build(job: Job, design: Design, budget: int | None = None) -> Store:
     counts = compute.add_cells(job.connection, design, range(len(store.cuboids)), merged=merged)
     job.connection.execute(f"DROP TABLE IF EXISTS temp.{coding.MERGED}")
     store = replace(_recounted(design.store, counts), bytes=job.stored_bytes())
-    while (
-        budget is not None
-        and store.cuboids
-        and store.bytes > max(budget, min(budget + _SLACK, 2 * _SLACK))
-    ):
+    while budget is not None and store.exceeds(budget):
         store = _trim(job, store, budget)
     return store
 
@@ -62,12 +54,10 @@ def _recounted(store: Store, counts: Mapping[int, int]) -> Store:
 
 
 def _trim(job: Job, store: Store, budget: int) -> Store:
-    fitting = sum(total <= budget * 0.98 for total in accumulate(store.sizes()))
-    count = min(fitting, len(store.cuboids) - 1)
-    if not count:
+    trimmed = store.trimmed(budget)
+    if not (count := len(trimmed.cuboids)):
         drop_store(job.connection, store.fact)
-        return Store(store.fact, store.settings, store.rows)
-    trimmed = replace(store, cuboids=store.cuboids[:count])
+        return trimmed
     unused = ", ".join(f"a{at}" for at in range(trimmed.slots, store.slots))
     table = store.table_sql("cells")
     job.connection.execute(
@@ -84,8 +74,8 @@ def refresh(job: Job, store: Store, delta: Delta) -> Store | None:
     New facts become new cells. A cuboid that a changed fact or member reaches is computed again,
     because minimums, bitmaps and float sums cannot be taken apart.
     """
-    design = Design.bind(job.cube, store) if store.cuboids else None
-    if design is None or (store.settings.strategy == "partial" and job.rows > 2 * store.rows):
+    design = Design.after_load(job.cube, store, job.rows)
+    if design is None:
         return None
     stale = [n for n, c in enumerate(store.cuboids) if design.tables(c.axes) & delta.altered]
     if delta.rewritten or len(stale) == len(store.cuboids) or store.types != design.types():

@@ -4,16 +4,20 @@ from __future__ import annotations
 
 import math
 import shutil
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Generic, Protocol, TypeVar
 
 from olapkit.cuboids import cells, lattice, statistics
 from olapkit.cuboids.design import Design, axis_columns, level_axis, storable_parts
 from olapkit.cuboids.job import Job, describe_bytes
 from olapkit.cuboids.selection import Choice, Selector, Shape, default_workload
 from olapkit.cuboids.store import Axis, Bitmap, Cuboid, Store
+from olapkit.cuboids.usage import Use
 from olapkit.errors import OlapError
 from olapkit.planning.bound import BoundLevel
+from olapkit.planning.names import Cube
 from olapkit.planning.terms import Part
 from olapkit.schema.model import Materialization
 from olapkit.schema.parse import parse_budget
@@ -27,26 +31,38 @@ _SMALL_AXIS = 4096
 _MEMBER_BYTES = 8
 _WEIGHT_OF_USE = 3
 
+Survey = tuple[lattice.Lattice, list[statistics.PartSize]]
+
 
 def build(job: Job, settings: Materialization) -> Store:
     """Choose cuboids by the settings, and compute them."""
-    chooser = Chooser(job, settings)
-    if settings.strategy == "full":
-        return cells.build(job, chooser.design(chooser.full()))
-    budget = parse_budget(settings.budget or DEFAULT_BUDGET, job.fact_bytes())
-    selector, chosen = chooser.partial(budget)
-    if not chosen:
-        return Store(job.cube.name, settings, job.rows)
-    store = cells.build(job, chooser.design(chosen), budget)
-    return replace(store, gain=selector.gain(chosen[: len(store.cuboids)]))
+    return _FileChooser(job, settings).build()
 
 
-class Chooser:
-    """Surveys a fact, and chooses its cuboids. Another engine's overrides what differs there."""
+class Fact(Protocol):
+    """What choosing needs of a job, wherever that runs."""
+
+    @property
+    def cube(self) -> Cube: ...
+
+    @property
+    def usage(self) -> Sequence[Use]: ...
+
+    @property
+    def rows(self) -> int: ...
+
+    def fact_bytes(self) -> int: ...
+
+
+J = TypeVar("J", bound=Fact)
+
+
+class Chooser(ABC, Generic[J]):
+    """Surveys a fact, and chooses its cuboids."""
 
     most_cuboids, most_cells, has_bitmaps = 180, MAX_PARTIAL_CELLS, True
 
-    def __init__(self, job: Job, settings: Materialization) -> None:
+    def __init__(self, job: J, settings: Materialization) -> None:
         self.job, self.cube, self.settings = job, job.cube, settings
         self.parts = storable_parts(self.cube, settings.measures)
         self.distinct = [part for part in self.parts if part.kind == "distinct"]
@@ -65,12 +81,26 @@ class Chooser:
             self.has_bitmaps and bool(self.distinct) and max(self.values) <= MAX_DISTINCT_VALUES
         )
 
-    def survey(self, parts: Sequence[Part]) -> tuple[lattice.Lattice, list[statistics.PartSize]]:
-        return statistics.survey(self.job.connection, self.cube, self.columns, parts)
+    @abstractmethod
+    def survey(self, parts: Sequence[Part]) -> Survey:
+        """The lattice over `columns`, and the sizes of `parts`."""
 
+    @abstractmethod
     def room(self) -> int:
         """The bytes that a full cube may take."""
-        return shutil.disk_usage(self.job.folder).free // 2
+
+    @abstractmethod
+    def compute(self, design: Design, budget: int | None) -> Store: ...
+
+    def build(self) -> Store:
+        if self.settings.strategy == "full":
+            return self.compute(self.design(self.full()), None)
+        budget = parse_budget(self.settings.budget or DEFAULT_BUDGET, self.job.fact_bytes())
+        selector, chosen = self.partial(budget)
+        if not chosen:
+            return Store(self.cube.name, self.settings, self.job.rows)
+        store = self.compute(self.design(chosen), budget)
+        return replace(store, gain=selector.gain(chosen[: len(store.cuboids)]))
 
     def _levels(self) -> list[BoundLevel]:
         cube = self.cube
@@ -176,6 +206,17 @@ class Chooser:
             self.cube.name, self.settings, self.job.rows, tuple(axes), parts, bitmaps, cuboids
         )
         return Design(self.cube, store, tuple(self.columns[at] for at in kept), self.parts)
+
+
+class _FileChooser(Chooser[Job]):
+    def survey(self, parts: Sequence[Part]) -> Survey:
+        return statistics.survey(self.job.connection, self.cube, self.columns, parts)
+
+    def room(self) -> int:
+        return shutil.disk_usage(self.job.folder).free // 2
+
+    def compute(self, design: Design, budget: int | None) -> Store:
+        return cells.build(self.job, design, budget)
 
 
 def _too_large(size: str) -> OlapError:

@@ -45,6 +45,12 @@ class Design:
         return cls(cube, store, tuple(columns), parts) if same else None
 
     @classmethod
+    def after_load(cls, cube: Cube, store: Store, rows: int) -> Design | None:
+        """Bind a store to a fact that now has so many rows, unless it must be chosen anew."""
+        is_outgrown = store.settings.strategy == "partial" and rows > 2 * store.rows
+        return cls.bind(cube, store) if store.cuboids and not is_outgrown else None
+
+    @classmethod
     def of(cls, cube: Cube, store: Store) -> Design:
         """Bind a published store. It agrees with its schema, unless sqlglot now spells it anew."""
         design = cube.model.remember(("design", cube.name), lambda: cls.bind(cube, store))

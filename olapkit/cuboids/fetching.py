@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import pyarrow as pa
 
@@ -18,6 +19,10 @@ def table_from(snapshot: Snapshot, select: str) -> pa.Table:
     if remote := remote_of(snapshot):
         return remote.table(select)
     return snapshot.connection.sql(select).to_arrow_table()
+
+
+def row_from(snapshot: Snapshot, select: str) -> list[Any]:
+    return [each[0].as_py() for each in table_from(snapshot, select)]
 
 
 def cells_from(

@@ -9,8 +9,9 @@ appends cells, so one cell may stand in several rows, which merge like any other
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
+from itertools import accumulate
 from typing import Any, NamedTuple, Self
 
 from sqlglot import exp
@@ -18,6 +19,9 @@ from sqlglot import exp
 from olapkit.layout import tables as layout
 from olapkit.planning.names import Cube
 from olapkit.schema.model import Materialization
+
+_SLACK = 2**19
+"""Tables take some room however little they hold, so a budget is no finer than this."""
 
 
 class Axis(NamedTuple):
@@ -105,6 +109,16 @@ class Store:
         ]
         total = sum(weights) or 1
         return [self.bytes * weight // total for weight in weights]
+
+    def exceeds(self, budget: int) -> bool:
+        return self.bytes > max(budget, min(budget + _SLACK, 2 * _SLACK))
+
+    def trimmed(self, budget: int) -> Store:
+        """Without its last cuboids: at least one, and as many as seem not to fit."""
+        fitting = sum(total <= budget * 0.98 for total in accumulate(self.sizes()))
+        if count := min(fitting, len(self.cuboids) - 1):
+            return replace(self, cuboids=self.cuboids[:count])
+        return Store(self.fact, self.settings, self.rows)
 
     def to_plain(self) -> dict[str, Any]:
         return asdict(self)

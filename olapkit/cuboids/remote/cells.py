@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from itertools import accumulate
 
 from sqlglot import exp
 
@@ -17,14 +16,11 @@ from olapkit.errors import OlapError
 from olapkit.layout.tables import column
 from olapkit.planning import star
 
-_SLACK = 2**19
-"""Tables take some room however little they hold, so a budget is no finer than this."""
-
 
 def build(job: RemoteJob, design: Design, budget: int | None = None) -> Store:
     """Compute all of a design's cuboids. If they exceed `budget`, the last ones go."""
     store = _add(job, replace(design, store=replace(design.store, types=design.types())))
-    while budget is not None and store.bytes > max(budget, min(budget + _SLACK, 2 * _SLACK)):
+    while budget is not None and store.exceeds(budget):
         store = _trim(job, store, budget)
     return store
 
@@ -35,8 +31,8 @@ def refresh(job: RemoteJob, store: Store, delta: Delta) -> Store | None:
     New facts are aggregated alone, and merged with the old cells into a new table. After any other
     change that reaches a cuboid, all are computed again, as they share the pass over the facts.
     """
-    design = Design.bind(job.cube, store) if store.cuboids else None
-    if design is None or (store.settings.strategy == "partial" and job.rows > 2 * store.rows):
+    design = Design.after_load(job.cube, store, job.rows)
+    if design is None:
         return None
     is_altered = design.tables(range(len(store.axes))) & delta.altered
     if delta.rewritten or is_altered or store.types != design.types():
@@ -83,12 +79,10 @@ def _recounted(job: RemoteJob, store: Store) -> Store:
 
 
 def _trim(job: RemoteJob, store: Store, budget: int) -> Store:
-    fitting = sum(total <= budget * 0.95 for total in accumulate(store.sizes()))
-    count = min(fitting, len(store.cuboids) - 1)
-    if not count:
+    store = store.trimmed(budget)
+    if not (count := len(store.cuboids)):
         drop(job.draft, store.fact)
-        return Store(store.fact, store.settings, store.rows)
-    store = replace(store, cuboids=store.cuboids[:count])
+        return store
     names = ("cuboid", *(f"a{at}" for at in range(store.slots)), *store.columns.values())
     cells = star.select(map(column, names), store.table("cells"))
     job.keep("cells", star.restrict(cells, [column("cuboid") < count]), "cuboid")

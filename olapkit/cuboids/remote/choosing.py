@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
-from dataclasses import replace
 
 from sqlglot import exp
 
 from olapkit.cuboids import choosing, statistics
-from olapkit.cuboids.lattice import Lattice
+from olapkit.cuboids.design import Design
 from olapkit.cuboids.remote import cells
 from olapkit.cuboids.remote.job import RemoteJob
 from olapkit.cuboids.selection import Shape
@@ -21,41 +20,34 @@ from olapkit.planning.plan import Scan
 from olapkit.planning.scans import FactRows
 from olapkit.planning.terms import Part
 from olapkit.schema.model import Materialization
-from olapkit.schema.parse import parse_budget
 
 
 def build(job: RemoteJob, settings: Materialization) -> Store:
     """Choose cuboids by the settings, and compute them."""
-    chooser = _Chooser(job, settings)
-    if settings.strategy == "full":
-        return cells.build(job, chooser.design(chooser.full()))
-    budget = parse_budget(settings.budget or choosing.DEFAULT_BUDGET, job.fact_bytes())
-    selector, chosen = chooser.partial(budget)
-    if not chosen:
-        return Store(job.cube.name, settings, job.rows)
-    store = cells.build(job, chooser.design(chosen), budget)
-    return replace(store, gain=selector.gain(chosen[: len(store.cuboids)]))
+    return _Chooser(job, settings).build()
 
 
-class _Chooser(choosing.Chooser):
+class _Chooser(choosing.Chooser[RemoteJob]):
     """Each cuboid costs the engine a pass over the facts, and each cell must be fetched."""
 
-    job: RemoteJob
     has_bitmaps = False
     most_cuboids, most_cells = 40, 4_000_000
 
     def room(self) -> int:
         return sys.maxsize
 
+    def compute(self, design: Design, budget: int | None) -> Store:
+        return cells.build(self.job, design, budget)
+
     def bytes_of(self, shape: Shape, count: float) -> float:
         compressed = super().bytes_of(shape, count) / count
         return count * self.job.storage.cell_bytes(compressed, len(shape.levels), len(self.parts))
 
-    def survey(self, plain: Sequence[Part]) -> tuple[Lattice, list[statistics.PartSize]]:
+    def survey(self, parts: Sequence[Part]) -> choosing.Survey:
         """Fetch a sample of the facts' members and amounts, and number the members here."""
         cube, job = self.cube, self.job
         fields = list(dict.fromkeys(each for axis in self.columns for each in axis))
-        arguments = [part.argument for part in statistics.measured(plain) if part.argument]
+        arguments = [part.argument for part in statistics.measured(parts) if part.argument]
         wide = FactRows(cube, Scan(cube.name, (), ()), wide=True)
         trees = [each.tree() for each in fields]
         trees += [exp.cast(wide.argument(each), "double") for each in arguments]
@@ -70,7 +62,7 @@ class _Chooser(choosing.Chooser):
         sample = job.snapshot.connection.from_arrow(job.read(query))
         named = ", ".join(f"{each} AS s{at}" for at, each in enumerate(listed))
         columns = list(sample.select(named).fetchnumpy().values())
-        return statistics.estimate(cube, self.columns, plain, columns)
+        return statistics.estimate(cube, self.columns, parts, columns)
 
     def _sample(self) -> exp.Expr:
         table = layout.table(self.cube.name)

@@ -106,7 +106,11 @@ class Coding:
         """The references with their codes. Old members come first, so they rank as they did."""
         store, source = self.design.store, star.subquery(self._references(group), "rows")
         if self.first_row:
-            own: list[exp.Expr] = [column("axis"), exp.false(), *map(column, ("code", *group.fields))]
+            own: list[exp.Expr] = [
+                column("axis"),
+                exp.false(),
+                *map(column, ("code", *group.fields)),
+            ]
             own += [null(self._types[name]) for name in group.keys]
             old = star.restrict(
                 star.select(own, store.table("members")), [among(column("axis"), group.axes)]
