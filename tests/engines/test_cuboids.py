@@ -8,8 +8,9 @@ import pyarrow as pa
 import pytest
 
 import olapkit
-from olapkit.cuboids import maintenance, statistics
+from olapkit.cuboids import maintenance, statistics, store
 from olapkit.cuboids.arrays import serving
+from olapkit.cuboids.remote import physical
 from olapkit.storage.remote.engine import connect
 from tests.cube import awkward, reference
 from tests.cube.checks import assert_same, refused, rows
@@ -323,3 +324,15 @@ def test_cuboids_over_a_table_in_place_are_made_of_its_present_rows(trino_url):
             engine.execute(f"INSERT INTO {table} VALUES (2, 5)")
             assert source(query) == "the facts" and rows(query) == [[1, 10], [2, 25]]
             assert "has changed" in query.explain() and "not in use" in str(warehouse.describe())
+
+
+def test_cuboids_that_outgrow_their_estimate_are_trimmed(postgres_url, schema, monkeypatch):
+    monkeypatch.setattr(store, "_SLACK", 0)
+    monkeypatch.setattr(physical.Pages, "cell_bytes", lambda *_: 1)
+    with olapkit.build(schema, postgres_url) as warehouse:
+        stored = warehouse.materialize("sales", budget="300kB")
+        assert 0 < len(stored.cuboids) < 24 and stored.bytes <= 300_000
+        levels = stored.cuboids[-1]["levels"]
+        query = warehouse.cube("sales").measures("revenue").by(*levels)
+        assert source(query).startswith("cuboid")
+        assert rows(query) == rows(query.without_cuboids())
