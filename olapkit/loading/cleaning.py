@@ -64,6 +64,7 @@ def reading_rules(feed: Feed, source: Source) -> str:
     settings |= {
         "columns": dict(feed.columns),
         "cleaning": [rules.missing, rules.missing_by_column, rules.values, rules.defaults],
+        "finds_gaps": rules.finds_gaps or None,
         "mended": [(each.name, each.sql) for each in rules.derived if mends(each)],
         "checks": [*rules.checks, *(each.sql for each in rules.derived if rules.quarantine)],
         "quarantine": rules.quarantine,

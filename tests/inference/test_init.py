@@ -197,6 +197,13 @@ def test_a_rate_is_averaged_and_an_amount_is_summed():
     assert list(Inferred("t.csv").facts["t"]["measures"])[:2] == ["average_discount", "tax"]
 
 
+def test_a_spreadsheets_day_numbers_are_pointed_out_and_not_summed():
+    write("t.csv", "sold_on,paid_to_date\n45322,45000\n45336,30000\n")
+    schema = Inferred("t.csv")
+    assert list(schema.facts["t"]["measures"]) == ["paid_to_date", "row_count"]
+    assert "dates: serial" in schema.text.splitlines()[0]
+
+
 def test_facts_share_a_role_that_both_name():
     write("d/airports.csv", "faa,name\nEWR,Newark\nJFK,Kennedy\n")
     write("d/flights.csv", "origin,dest,seats\nEWR,JFK,1\nJFK,EWR,2\nJFK,EWR,2\n")

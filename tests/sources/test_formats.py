@@ -237,3 +237,27 @@ def test_objects_in_memory(read, make):
     table = read.stage(inputs_of(make(DATA)), not_text=["day"])
     assert table.types == {"id": "BIGINT", "day": "DATE", "zip": "VARCHAR", "n": "DOUBLE"}
     assert table.rows == [("1", "2024-01-31", "012", "1.5"), ("2", None, "7", None)]
+
+
+@pytest.mark.parametrize("name", ["a.xlsx", "a.json"])
+def test_text_follows_the_files_decimal_comma_and_a_typed_number_does_not(read, name):
+    frame = pd.DataFrame(
+        {"units": [3, "1.200"], "kg": [1.125, 2.375], "price": ["1.234,5", "19,99"]}
+    )
+    if name == "a.json":
+        frame.to_json(read.folder / name, orient="records")
+    else:
+        frame.to_excel(read.folder / name, index=False)
+    assert read.source(name).rows == [("3", "1.125", "1234.50"), ("1200", "2.375", "19.99")]
+
+
+def test_text_is_in_doubt_between_a_typed_point_and_a_written_comma(read):
+    text = '[{"units": "1.200", "kg": 2.5, "price": "19,99"}]'
+    assert read.refusal(text, name="a.json").code == "ambiguous-value"
+    assert read.text(text, {"decimal": ","}, name="a.json").rows == [("1200", "2.5", "19.99")]
+
+
+def test_a_link_tells_the_format_of_a_file_without_an_ending(read):
+    read.write("blob", "a,b\nx,1\n")
+    (read.folder / "data.csv").symlink_to("blob")
+    assert read.source("data.csv").rows == [("x", "1")]

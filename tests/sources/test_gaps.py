@@ -22,3 +22,17 @@ def test_a_lone_file_has_its_gaps_found(tmp_path):
 def test_other_words_are_no_gaps(read):
     table = read.text("size,medal\n1,None\n2,Gold\nlarge,Gold\n", finds_gaps=True)
     assert table.rows == [("1", "None"), ("2", "Gold"), ("large", "Gold")]
+
+
+def test_a_spreadsheets_error_is_pointed_out(read):
+    [note] = read.text("a,ratio\nx,1.5\ny,#DIV/0!\nz,2\n", finds_gaps=True).notes
+    assert "'#DIV/0!'" in note
+
+
+def test_adding_auto_reads_the_files_again(tmp_path):
+    (tmp_path / "t.csv").write_text("delay\n9\nNA\n11\n")
+    for cleaning, expected in (({}, 3), ({"missing": "auto"}, 2)):
+        schema = {"facts": {"t": {"source": str(tmp_path / "t.csv"), **cleaning}}}
+        with olapkit.build(schema, tmp_path / "t.duckdb") as warehouse:
+            query = warehouse.cube().measures(n="count(delay)")
+            assert query.to_arrow().to_pylist() == [{"n": expected}]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
@@ -29,6 +30,9 @@ EXACT_ROWS = 1_000_000  # above this, distinct values are estimated
 
 log = logging.getLogger("olapkit")
 _IS_CLOCK = "bool_and({0} BETWEEN 0 AND 2400 AND {0} % 100 < 60) AND max({0}) >= 1000"
+_DATE = re.compile("^date(_|$)|(?<!_to)_date$|_on$")
+_IS_SERIAL = "bool_and({0} BETWEEN 25569 AND 54789)"  # 1970 to 2049
+_IS_RATE = "bool_and({0} BETWEEN 0 AND 1)"
 _NEEDS_A_SETTING = ("ambiguous-value", "bad-encoding", "missing-extra")
 
 
@@ -42,7 +46,7 @@ class Column:
     filled: int
     distinct: int
     is_unique: bool
-    is_clock: bool  # a time of day written as a number, such as 1730
+    is_clock: bool  # a time written as a number: 1730, or a spreadsheet's 45322
     is_rate: bool  # a discount or the like, from 0 to 1
 
     @property
@@ -120,7 +124,7 @@ def profile_all(
         stack.enter_context(staged)
         if _are_unlike(staged, len(each.inputs)):
             pending[:0] = _apart(each)
-        elif (table := _profile(connection, each, staged, settings, len(tables))).rows:
+        elif (table := _profile(connection, each, staged, settings, len(tables), notes)).rows:
             tables.append(table)
         else:
             notes.append(f"Left out {each.inputs[0].name}: it has no rows.")
@@ -215,7 +219,12 @@ def _disguised_dates(connection: Connection, staged: Staged) -> Iterator[tuple[s
 
 
 def _profile(
-    connection: Connection, found: Found, staged: Staged, settings: dict[str, Any], number: int
+    connection: Connection,
+    found: Found,
+    staged: Staged,
+    settings: dict[str, Any],
+    number: int,
+    notes: list[str],
 ) -> Table:
     view = f"table_{number}"
     rows = f"SELECT * EXCLUDE ({INPUT}, {ROW}) FROM ({staged.select})"
@@ -223,6 +232,9 @@ def _profile(
 
     def counts(*aggregates: str) -> tuple[int, ...]:
         return connection.execute(f"SELECT {', '.join(aggregates)} FROM {view}").fetchall()[0]
+
+    def holds(test: str, name: str) -> bool:
+        return bool(counts(test.format(identifier(name)))[0])
 
     [count] = counts("count(*)")
     counter = "count(DISTINCT {})" if count <= EXACT_ROWS else "approx_count_distinct({})"
@@ -239,10 +251,15 @@ def _profile(
         if count > EXACT_ROWS and 2 * distinct > filled == count and words.is_key(word):
             [distinct] = counts(f"count(DISTINCT {identifier(name)})")
         is_unique = distinct == count and (count <= EXACT_ROWS or words.is_key(word))
+        is_serial = is_number(type_) and bool(_DATE.search(word)) and holds(_IS_SERIAL, name)
+        if is_serial:
+            notes.append(
+                f"{found.name}: {name} may be a spreadsheet's day numbers. If so, add "
+                "'dates: serial' to the source, and declare it a date under 'columns'."
+            )
         is_clock = type_ == INTEGER and words.has(word, ("time", "hhmm")) and distinct >= 20
-        is_clock = is_clock and bool(counts(_IS_CLOCK.format(identifier(name)))[0])
-        is_rate = is_number(type_) and words.has(word, words.RATES)
-        is_rate = is_rate and bool(counts(f"bool_and({identifier(name)} BETWEEN 0 AND 1)")[0])
+        is_clock = is_serial or (is_clock and holds(_IS_CLOCK, name))
+        is_rate = is_number(type_) and words.has(word, words.RATES) and holds(_IS_RATE, name)
         distinct = min(distinct, filled)
         columns.append(Column(name, word, type_, filled, distinct, is_unique, is_clock, is_rate))
     return Table(found.name, found, view, count, columns, settings)

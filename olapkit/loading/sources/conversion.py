@@ -249,7 +249,8 @@ class Conversion:
         if stored_type(self._type_in_source(column) or TEXT) != TEXT:
             return clues  # DuckDB did the spelling
         clues = replace(clues, decimal=source.decimal, thousands=source.thousands)
-        return replace(clues, usual_decimal=self.raw.decimal, has_numbers=self.raw.has_numbers)
+        has_numbers = any(map(self.raw.is_number, self._seen.get(column, ())))
+        return replace(clues, usual_decimal=self.raw.decimal, has_numbers=has_numbers)
 
     def _typed_reading(self, column: str) -> Reading:
         source, wanted = self._type_in_source(column), self.wanted[column]

@@ -59,7 +59,9 @@ def read_database(input_: Input, scratch: Scratch) -> Raw:
         else f"c{index}"
         for index, type_ in enumerate(types)
     )
-    return Raw(f"SELECT {', '.join(columns)} FROM ({select})", names, types, has_numbers=True)
+    return Raw(
+        f"SELECT {', '.join(columns)} FROM ({select})", names, types, is_number=lambda _: True
+    )
 
 
 @contextmanager

@@ -33,7 +33,7 @@ def read_gspan(input_: Input, scratch: Scratch) -> Raw:
         select = scratch.spool(rows(file), COLUMNS)
     # Labels stay text: a column of nothing but N is nitrogen, not false.
     types = ["VARCHAR" if name.endswith("_label") else None for name in COLUMNS]
-    return Raw(select, list(COLUMNS), types, lines, has_numbers=True)
+    return Raw(select, list(COLUMNS), types, lines, is_number=lambda _: True)
 
 
 def _graphs(

@@ -35,12 +35,15 @@ def guess_all(columns: Mapping[str, tuple[Sequence[str], Clues]]) -> dict[str, R
     alone = {column: guess(column, *known) for column, known in columns.items()}
     decimal = _agreed(reading.decimal for reading in alone.values())
     dates = _agreed(reading.dates for reading in alone.values())
-    if decimal != "," and not any(reading.doubt for reading in alone.values()):
+    has_commas = any(reading.decimal == "," for reading in alone.values())
+    if not has_commas and not any(reading.doubt for reading in alone.values()):
         return alone
-    return {
-        column: guess(column, values, replace(clues, decimal_nearby=decimal, dates_nearby=dates))
-        for column, (values, clues) in columns.items()
-    }
+
+    def informed(clues: Clues) -> Clues:
+        usual = None if has_commas and not clues.has_numbers else clues.usual_decimal
+        return replace(clues, decimal_nearby=decimal, dates_nearby=dates, usual_decimal=usual)
+
+    return {name: guess(name, values, informed(clues)) for name, (values, clues) in columns.items()}
 
 
 def guess(column: str, values: Sequence[str], clues: Clues) -> Reading:

@@ -45,6 +45,8 @@ class Input:
     def format(self) -> str:
         """The format of a file."""
         found = self.source.format or (self.path and _format_of(self.path))
+        if not found and self.path and not is_packed(link := Path(self.name)):
+            found = _format_of(link)  # `path` is where a symbolic link leads
         if not found and self.path and self.path.suffix.lower() == ".zip":
             fix = "unpack it or, if it holds one CSV file, end its name in .csv.zip."
             raise self.error("unknown-format", "The archive's name does not tell its format.", fix)

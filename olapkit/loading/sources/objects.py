@@ -11,7 +11,7 @@ from typing import Any, TextIO
 from olapkit.errors import OlapError, suggest
 from olapkit.loading.sources.columns import column_key
 from olapkit.loading.sources.inputs import Input
-from olapkit.loading.sources.raw import Cells, Lines, Raw, Scratch, check_width, open_text
+from olapkit.loading.sources.raw import Cells, Lines, Numbers, Raw, Scratch, check_width, open_text
 
 MAX_CHARACTERS = 500_000_000  # of a document, which is held in memory; JSON Lines has no limit
 MAX_DEPTH = 20
@@ -29,7 +29,7 @@ def read_json(input_: Input, scratch: Scratch) -> Raw:
     names: list[str] = []
     positions: dict[str, int] = {}
     by_key: dict[str, int] = {}
-    lines = Lines()
+    lines, numbers = Lines(), Numbers()
 
     def position(name: str) -> int:
         positions[name] = by_key.setdefault(column_key(name), len(names))
@@ -46,6 +46,8 @@ def read_json(input_: Input, scratch: Scratch) -> Raw:
                 if index in cells:
                     cause = f"This row has two values for '{names[index]}'."
                     raise input_.error("repeated-column", cause, "rename one of them.", line)
+                if isinstance(value, _Number):
+                    value = numbers.noted(value.replace(".", input_.source.decimal or "."))
                 cells[index] = value
             lines.add(line)
             yield [cells.get(index) for index in range(len(names))]
@@ -55,7 +57,7 @@ def read_json(input_: Input, scratch: Scratch) -> Raw:
             select = scratch.spool(rows(file), names)
         except RecursionError:
             raise _too_deep(input_, None) from None
-    return Raw(select, names, [None] * len(names), lines, has_numbers=True)
+    return Raw(select, names, [None] * len(names), lines, is_number=numbers.__contains__)
 
 
 # An object is a tuple of pairs, so that a repeated key is not lost.
@@ -151,9 +153,7 @@ def _fields(
     if depth > MAX_DEPTH:
         raise _too_deep(input_, line)
     for key, value in record:
-        if isinstance(value, _Number):
-            yield prefix + key, value.replace(".", input_.source.decimal or ".")
-        elif value is None or isinstance(value, str):
+        if value is None or isinstance(value, str):
             yield prefix + key, value
         elif isinstance(value, tuple):
             yield from _fields(input_, value, line, f"{prefix}{key}_", depth + 1)

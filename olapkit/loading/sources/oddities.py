@@ -12,7 +12,7 @@ from olapkit.loading.sources.readings import Clues
 
 _MAX_STRAYS = 5
 _MAX_MEMBERS = 100
-_has_digit = re.compile("[0-9]").search
+_has_digit = re.compile("^(?!#DIV/0!).*[0-9]", re.DOTALL).search
 
 
 def strays(values: Sequence[str], clues: Clues) -> tuple[str, list[str]] | None:

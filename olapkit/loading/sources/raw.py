@@ -48,12 +48,21 @@ class Raw:
     line_of: Callable[[int], int] = lambda row: row + 1
     numbered: bool = False
     decimal: str | None = "."  # how to take 1.234 when nothing else tells; None is to ask
-    has_numbers: bool = False  # the format has numbers of its own, so a point is a decimal point
+    is_number: Callable[[str], bool] = lambda value: False  # in the source, so 1.234 is no 1234
     may_have_footer: bool = False
     retry: Callable[[], Raw] | None = None  # a slower reader, for when `select` fails
     is_small: bool = False  # `retry` is the quicker for so few rows
     unread: str | None = None  # what is wrong with such a line, if `select` gives UNREAD too
     notes: list[str] = field(default_factory=list)
+
+
+class Numbers(set[str]):
+    """The numbers of a source that, as text, could have a thousands point."""
+
+    def noted(self, text: str) -> str:
+        if text[-4:-3] == "." and len(text) <= len("-123.456"):
+            self.add(text)
+        return text
 
 
 class Lines:

@@ -20,7 +20,7 @@ class Clues:
     decimal_nearby: str | None = None  # these two are what the input's other columns show
     dates_nearby: str | None = None
     usual_decimal: str | None = "."
-    has_numbers: bool = False
+    has_numbers: bool = False  # as the source typed them, so a point is a decimal point
 
 
 class Doubt(NamedTuple):

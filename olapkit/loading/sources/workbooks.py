@@ -13,7 +13,7 @@ from typing import Any, BinaryIO
 from olapkit.errors import require, suggest
 from olapkit.loading.sources.grids import HEAD_ROWS, Record, body, find_header, is_blank
 from olapkit.loading.sources.inputs import Input
-from olapkit.loading.sources.raw import Lines, Raw, Scratch, spell
+from olapkit.loading.sources.raw import Lines, Numbers, Raw, Scratch, spell
 from olapkit.schema.model import spelling
 
 MAX_UNPACKED_BYTES = 1_000_000_000
@@ -29,12 +29,12 @@ def read_workbook(input_: Input, scratch: Scratch) -> Raw:
         cause = f"The workbook has several sheets with data: {', '.join(sheets)}."
         fix = f"choose one in the source, as in {{path: ..., sheet: {next(iter(sheets))}}}."
         raise input_.error("which-sheet", cause, fix)
-    source = input_.source
+    source, numbers = input_.source, Numbers()
 
     def records() -> Iterator[Record]:
         for sheet in sheets.values():
             for line, values in enumerate(_rows(input_, sheet), 1):
-                cells = [_text(value, source.decimal) for value in values]
+                cells = [_text(value, source.decimal, numbers) for value in values]
                 if line >= (source.header or 1) and not is_blank(cells):
                     yield Record(line, line, cells)
 
@@ -44,7 +44,7 @@ def read_workbook(input_: Input, scratch: Scratch) -> Raw:
         header.names,
         [None] * len(header.names),
         Lines(row.line for row in body(input_, header, records())),
-        has_numbers=True,
+        is_number=numbers.__contains__,
         may_have_footer=True,
         notes=header.notes,
     )
@@ -118,10 +118,11 @@ def _rows(input_: Input, sheet: Any) -> Iterator[list[Any]]:
         yield values
 
 
-def _text(value: Any, decimal: str | None) -> str:
+def _text(value: Any, decimal: str | None, numbers: Numbers) -> str:
     if isinstance(value, float) and not value.is_integer():
         value = float(f"{value:.{_EXCEL_DIGITS}g}")  # as the sheet shows it: 0.1 + 0.2 is 0.3
-    elif isinstance(value, datetime.timedelta):
+        return numbers.noted(spell(value, decimal) or "")
+    if isinstance(value, datetime.timedelta):
         minutes, seconds = divmod(round(abs(value.total_seconds())), 60)
         return f"{'-' * (value.days < 0)}{minutes // 60}:{minutes % 60:02}:{seconds:02}"
     return spell(getattr(value, "value", value), decimal) or ""  # an error's is #DIV/0!
