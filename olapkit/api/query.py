@@ -12,6 +12,7 @@ import pyarrow as pa
 from sqlglot import exp
 
 from olapkit.api.answering import Answer, shape_of, tell
+from olapkit.api.hints import with_hints
 from olapkit.api.results import Result
 from olapkit.api.rows import Rows, whole_number
 from olapkit.api.state import Attempt, State
@@ -228,11 +229,9 @@ class Query(Result):
         answer = self._answer()
         answer.begin()
         table = answer.from_arrays(spread=spread)
-        return (
-            answer.state.stream(answer.select, spread=spread)
-            if table is None
-            else table.to_reader()
-        )
+        if table is None:
+            return with_hints(self, answer.state.stream(answer.select, spread=spread))
+        return with_hints(self, table.to_reader())
 
     def as_table(self, attempt: Attempt) -> exp.Query:
         answer = Answer(self.warehouse, attempt.state, self.request, self.uses_cuboids)

@@ -22,5 +22,6 @@ def command(schema: str, db: str, mode: str | None, as_of: date | None, drop: bo
       olapkit build schemas/galaxy.yaml retail.duckdb
     """
     with olapkit.build(schema, db, mode=mode, drop=drop, as_of=as_of) as warehouse:
-        cubes = ", ".join(warehouse.cubes)
+        tables = warehouse.state().model.tables
+        cubes = ", ".join(f"{name} ({tables[name].rows:,} facts)" for name in warehouse.cubes)
         click.echo(f"{warehouse.address} is up to date. Its cubes: {cubes}.", err=True)

@@ -13,6 +13,7 @@ import click
 import olapkit
 from olapkit.errors import OlapError, Place
 from olapkit.output import FORMATS
+from olapkit.planning.request import level_and_member
 
 if TYPE_CHECKING:
     from olapkit.api import Query, Warehouse
@@ -143,13 +144,7 @@ def open_to_change(db: str) -> Warehouse:
 
 
 def member(text: str, option: str = "--slice") -> tuple[str, str | None]:
-    """Read LEVEL=VALUE."""
-    level, separator, value = text.partition("=")
-    if not separator:
-        raise OlapError(
-            "bad-value", f"'{text}' names no member.", "write LEVEL=VALUE.", Place(option)
-        )
-    return level.strip(), value or None
+    return level_and_member(text, Place(option))
 
 
 def build_query(warehouse: Warehouse, cube: str | None, options: dict[str, Any]) -> Query:

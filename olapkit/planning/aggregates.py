@@ -93,6 +93,8 @@ def split(cube: Cube, node: exp.Expr) -> Term:
         if name in _SIMPLE:
             simple = part(_SIMPLE[name], value)
             return zero_if_empty(simple) if name == "count" else simple
+        if name in _MEANS and cube.type_of(value) == "BOOLEAN":  # the share that is true
+            value = Expression.over(template("CAST($0 AS INTEGER)"), value)
         if name in _MEANS and is_numeric(cube.type_of(value)):
             operands = part("sum", value), part("count", value, weighted=True)
             return Formula(template("CAST($0 AS DOUBLE) / NULLIF($1, 0)"), operands, "DOUBLE")

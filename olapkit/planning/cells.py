@@ -160,6 +160,9 @@ class Builder:
                 else:
                     cause += f"the facts of '{cube.name}' do not have it."
                     fix = f"ask for them apart, or give the measure 'ignore: [{name}]'."
+                    asked = self.cube.roles.get(field.table)
+                    if asked and any(r.dimension == asked.dimension for r in cube.roles.values()):
+                        fix = f"call the role '{asked.name}' in both facts if it is one; else {fix}"
                 raise OlapError("level-not-shared", cause, fix)
             if len(value.tables) > 1 and (many := value.tables & cube.many):
                 cause = (

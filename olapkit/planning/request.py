@@ -6,6 +6,8 @@ import re
 from datetime import date
 from typing import Any, NamedTuple
 
+from olapkit.errors import OlapError, Place
+
 _DEFINITION = re.compile(r'\s*(?:"([^"]+)"|([^\W\d][\w ]*?))\s*=(?!=)(.*)', re.DOTALL)
 
 
@@ -28,6 +30,14 @@ class Selection(NamedTuple):
 
     level: str
     members: tuple[Any, ...]
+
+
+def level_and_member(text: str, place: Place | None = None) -> tuple[str, str | None]:
+    """Read LEVEL=VALUE. No value is the unknown member."""
+    level, separator, value = text.partition("=")
+    if not separator:
+        raise OlapError("bad-member", f"'{text}' names no member.", "write LEVEL=VALUE.", place)
+    return level.strip(), value or None
 
 
 Grouping = str | Named

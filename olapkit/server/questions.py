@@ -13,6 +13,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from olapkit.api import Query, Result, Rows, Warehouse
 from olapkit.errors import OlapError
+from olapkit.planning.request import level_and_member
 
 MAX_LISTED = 200
 
@@ -64,9 +65,9 @@ class Facts(Question):
 
     def restrict(self, query: Query) -> Query:
         for text in self.children:
-            query = query.children(*_member(text))
+            query = query.children(*level_and_member(text))
         for text in self.slice:
-            query = query.slice(*_member(text))
+            query = query.slice(*level_and_member(text))
         for each in self.filter:
             query = query.dice({each.level: each.members})
         return (query.as_of(self.as_of) if self.as_of else query).where(*self.where)
@@ -158,10 +159,3 @@ class Search(Facts):
     level: str
     search: str = Field("", max_length=1000, description="Part of a label, in any case or accents.")
     limit: int = Field(100, ge=1, le=10_000)
-
-
-def _member(text: str) -> tuple[str, str | None]:
-    level, separator, value = text.partition("=")
-    if not separator:
-        raise OlapError("bad-member", f"'{text}' names no member.", "write LEVEL=VALUE.")
-    return level.strip(), value or None

@@ -303,3 +303,17 @@ def test_a_quoted_number_is_not_rounded_to_fit_a_column(make, condition, count):
     warehouse = make(schema, sales="price,n,code;1.24,1,1.2;-2.00,2,1.20")
     assert rows(warehouse.cube().measures("count").where(condition)) == [[count]]
     assert rows(warehouse.sql(f"SELECT count(*) FROM sales WHERE {condition}")) == [[count]]
+
+
+def test_the_average_of_a_condition_is_the_share_that_meets_it(make):
+    warehouse = make("facts: {sales: {source: sales.csv}}", sales="id,n;1,1;2,20;3,;4,4;5,8")
+    assert rows(warehouse.cube().measures("avg(n > 5)")) == [[0.5]]
+
+
+@pytest.mark.parametrize("by", [[], ["date.year"]])
+def test_an_empty_slice_names_the_member_that_was_probably_meant(make, caplog, by):
+    query = make(SCHEMA, **FILES).cube().measures("units", "lines").by(*by)
+    str(query.slice("store.city", "Salem").slice("store.state", "ME"))
+    assert not caplog.messages
+    str(query.slice("store.city", "salem"))
+    assert caplog.messages == ["No fact has 'salem' as store.city. The nearest is 'Salem'."]
