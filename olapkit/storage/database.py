@@ -12,7 +12,7 @@ import os
 import shutil
 import threading
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -49,6 +49,8 @@ class Snapshot:
         self._local = threading.local()
         self._lent: WeakKeyDictionary[Connection, int] = WeakKeyDictionary()
         self._lending = threading.Lock()
+        self.on_close: set[Callable[[], None]] = set()
+        """What ends each piece of background work that reads this state."""
 
     @property
     def connection(self) -> Connection:
@@ -66,9 +68,13 @@ class Snapshot:
         return connection
 
     def close(self) -> None:
+        """A query that another thread is running goes on, and holds the file until it ends."""
+        for stop in list(self.on_close):
+            stop()
         with self._lending:
             for connection in (*self._lent, self._engine):
-                connection.close()
+                with suppress(duckdb.ResourceInUseException):
+                    connection.close()
 
     def interrupt(self, thread: int) -> None:
         """Stop whatever runs on the connections that `thread` has taken."""
@@ -124,8 +130,12 @@ class Database:
     """The warehouse at `path`."""
 
     def __init__(self, path: Path, limits: Limits) -> None:
-        self.path, self.limits = path.resolve(), limits
-        self.place = Place(str(path))
+        self.place, self.limits = Place(str(path)), limits
+        try:
+            self.path = path.resolve()
+        except (OSError, RuntimeError, ValueError) as error:  # a loop of links, or a NUL
+            cause = f"This path leads nowhere: {error}."
+            raise OlapError("no-warehouse", cause, "check it.", self.place) from None
         self._file = str(self.path)
         self._snapshot: Snapshot | None = None
         self._opened: WeakSet[Snapshot] = WeakSet()
@@ -143,7 +153,7 @@ class Database:
             return self._snapshot
 
     def close(self) -> None:
-        """Let go of the file, which ends any stream that still reads from it."""
+        """Let go of the file, which can end a stream that still reads from it."""
         self._snapshot = None
         for snapshot in list(self._opened):
             snapshot.close()
@@ -277,6 +287,7 @@ class Database:
             last.start()
         path.replace(self.path)
         _remove(_log_of(self.path))
+        _flush_names(self.path.parent)
 
 
 class MemoryDatabase(Database):
@@ -332,6 +343,16 @@ def _begin(connection: Connection, previous: Catalog | None) -> Draft:
 def _flush(path: Path) -> None:
     with path.open("rb+") as file:
         os.fsync(file.fileno())
+
+
+def _flush_names(folder: Path) -> None:
+    """A rename outlasts a power cut only once its folder is flushed, where that can be done."""
+    with suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 def _log_of(path: Path) -> Path:

@@ -26,6 +26,8 @@ class Background:
         """Begin a reading, unless one is under way."""
         with self._starting:
             if self._thread is None or not self._thread.is_alive():
+                atexit.register(self._stop)
+                self._snapshot.on_close.add(self._stop)
                 thread = threading.Thread(target=self._run, args=[read], daemon=True)
                 thread.start()
                 self._thread = thread
@@ -36,14 +38,14 @@ class Background:
             thread.join()
 
     def _run(self, read: Callable[[], object]) -> None:
-        atexit.register(self._stop)
         # The warehouse may be closed meanwhile, and a query reports any error of its own.
         with suppress(NeedsSql, OlapError, duckdb.Error, KeyboardInterrupt):
             read()
         atexit.unregister(self._stop)
+        self._snapshot.on_close.discard(self._stop)
 
     def _stop(self) -> None:
-        """Python must not end while a thread is inside the engine."""
+        """Neither Python nor the snapshot can end while a thread is inside the engine."""
         self.is_stopped = True
         if self._thread and self._thread.ident:
             self._snapshot.interrupt(self._thread.ident)
