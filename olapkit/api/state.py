@@ -18,7 +18,7 @@ from olapkit.errors import OlapError
 from olapkit.planning.names import Model
 from olapkit.schema.expressions import DUCKDB
 from olapkit.storage.database import Snapshot
-from olapkit.storage.engine import Connection, explained, stream
+from olapkit.storage.engine import Connection, explained, for_arrow, stream
 from olapkit.storage.inspector import inspector_of, remote_of
 
 if TYPE_CHECKING:
@@ -99,7 +99,7 @@ class State:
 
 def _execute(attempt: Attempt, write: Writer, parameters: Any) -> DuckDBPyRelation:
     sql = DUCKDB.generate(write(attempt), copy=False)
-    return attempt.session.connection.sql(sql, params=parameters)
+    return for_arrow(attempt.session.connection.sql(sql, params=parameters))
 
 
 @contextmanager

@@ -64,7 +64,7 @@ class Description(NamedTuple):
 
 def describe(field: pa.Field) -> Description:
     """Lists and structs have no type code."""
-    kind = field.type
+    kind = field.type.value_type if pa.types.is_dictionary(field.type) else field.type
     code = next((code for is_kind, code in _CODES if is_kind(kind)), None)
     if code == "DECIMAL":
         return Description(field.name, code, precision=kind.precision, scale=kind.scale)

@@ -34,6 +34,12 @@ def _far_date(scalar: pa.Scalar) -> Any:
     try:
         return scalar.as_py()
     except (OverflowError, ValueError):
+        if isinstance(scalar, pa.StructScalar):
+            return {name: _far_date(item) for name, item in scalar.items()}
+        if isinstance(scalar, pa.UnionScalar):
+            return _far_date(scalar.value)
+        if isinstance(scalar, pa.ListScalar):
+            return [_far_date(item) for item in scalar.values]
         if abs(scalar.value) == 2 ** (scalar.type.bit_width - 1) - 1:
             return "infinity" if scalar.value > 0 else "-infinity"
         return scalar.cast(pa.string()).as_py()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import os
+import re
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -21,6 +22,9 @@ if TYPE_CHECKING:
 Connection = duckdb.DuckDBPyConnection
 DATABASE = "_warehouse"
 BATCH = 65_536
+_NOT_IN_ARROW = re.compile(
+    r"\b(BIGNUM|BIT|GEOMETRY|TIME WITH TIME ZONE|UHUGEINT|VARIANT)(?=$|[\[(),])"
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -109,6 +113,23 @@ def explained(
         else:
             code = "overflow" if is_overflow(error) else "bad-sql"
         raise OlapError(code, f"{subject}{cause}", fix, place) from error
+
+
+def suits_arrow(sql_type: str) -> bool:
+    """Whether values reach Arrow as they are, and not as raw bytes, or without sign or zone."""
+    return not _NOT_IN_ARROW.search(sql_type)
+
+
+def for_arrow(relation: duckdb.DuckDBPyRelation) -> duckdb.DuckDBPyRelation:
+    """A relation with the engine's text in each column that does not suit Arrow."""
+    suiting = [suits_arrow(str(each)) for each in relation.types]
+    if all(suiting):
+        return relation
+    columns = (
+        duckdb.SQLExpression(f"#{at}" if suits else f"#{at}::VARCHAR").alias(name)
+        for at, (name, suits) in enumerate(zip(relation.columns, suiting, strict=True), 1)
+    )
+    return relation.project(*columns)
 
 
 def stream(relation: duckdb.DuckDBPyRelation, connection: Connection) -> pa.RecordBatchReader:

@@ -20,6 +20,7 @@ from olapkit.planning.bound import Condition, Cut, Expression
 from olapkit.planning.names import Model
 from olapkit.schema.expressions import to_sql
 from olapkit.storage.database import Snapshot
+from olapkit.storage.engine import suits_arrow
 
 # Python's equality is SQL's for these. The engine is asked about any other.
 _PLAIN = {"string": str, "int64": int, "int32": int, "date32[day]": date, "bool": bool}
@@ -96,6 +97,7 @@ Filter = tuple[int, Array, Array]
 class Members:
     def __init__(self, snapshot: Snapshot, model: Model, store: Store) -> None:
         self._snapshot, self._remember, self.store = snapshot, model.remember, store
+        self._cube = model.cubes[store.fact]
         hold_members(snapshot, store)
         self._axes: dict[int, pa.Table] = {}
         self._fields = [frozenset(axis.fields) for axis in store.axes]
@@ -113,6 +115,8 @@ class Members:
 
     def groups(self, axis: int, values: tuple[Expression, ...]) -> Groups:
         def group() -> Groups:
+            if not all(suits_arrow(self._cube.type_of(each)) for each in values):
+                raise NeedsSql
             return Groups(axis, [self._column(axis, each) for each in values])
 
         return self._remember(("groups", self, axis, values), group)

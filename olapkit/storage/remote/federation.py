@@ -17,7 +17,7 @@ from sqlglot import exp
 
 from olapkit.errors import OlapError
 from olapkit.layout import tables as layout
-from olapkit.storage.engine import Connection, explained, stream
+from olapkit.storage.engine import Connection, explained, for_arrow, stream
 from olapkit.storage.remote.blocks import folded
 from olapkit.storage.remote.clauses import Clauses
 from olapkit.storage.remote.cuts import cuts
@@ -63,7 +63,7 @@ class Federation:
                     whole, local = None, self._local(root, None)
             if whole:
                 return self.engine.read(whole, fetcher.schema(self._columns(root)))
-            relation = self._connection.sql(self.reading.alone(local, self._local_steps))
+            relation = for_arrow(self._connection.sql(self.reading.alone(local, self._local_steps)))
             # A subquery without an alias is named after its text, which has changed.
             bound = self._known_columns.get(root)
             names = [name for name, _ in bound] if bound else relation.columns
