@@ -8,7 +8,7 @@ from typing import Any
 
 from sqlalchemy import exc, types
 from sqlalchemy.engine import URL, Connection, default
-from sqlalchemy.sql import compiler
+from sqlalchemy.sql import compiler, type_api
 
 from olapkit import api, dbapi
 from olapkit.errors import suggest
@@ -27,8 +27,19 @@ _TYPES: dict[str, types.TypeEngine[Any]] = {
     "TIME": types.TIME(),
     "TIMESTAMP": types.TIMESTAMP(),
     "TIMESTAMP WITH TIME ZONE": types.TIMESTAMP(timezone=True),
+    "INTERVAL": types.Interval(),
     "BLOB": types.BLOB(),
 }
+
+
+class _Interval(type_api.NativeForEmulated, types.TypeEngine[Any]):
+    """Without it, SQLAlchemy would send a span of time as a day in 1970."""
+
+    __visit_name__ = "interval"
+
+    @classmethod
+    def adapt_emulated_to_native(cls, impl: Any, **_: Any) -> _Interval:
+        return cls()
 
 
 class _Preparer(compiler.IdentifierPreparer):
@@ -43,21 +54,47 @@ class _Compiler(compiler.SQLCompiler):
         return "".join(f" {w} {self.process(c, **options)}" for w, c in clauses if c is not None)
 
     def visit_regexp_match_op_binary(self, binary: Any, operator: Any, **options: Any) -> str:
-        flags = binary.modifiers["flags"]
-        operands = [self.process(each, **options) for each in (binary.left, binary.right)]
-        operands += [self.render_literal_value(flags, types.String())] if flags else []
-        return f"regexp_matches({', '.join(operands)})"
+        return self._call("regexp_matches", binary, **options)
 
     def visit_not_regexp_match_op_binary(self, binary: Any, operator: Any, **options: Any) -> str:
         return f"(NOT {self.visit_regexp_match_op_binary(binary, operator, **options)})"
+
+    def visit_regexp_replace_op_binary(self, binary: Any, operator: Any, **options: Any) -> str:
+        return self._call("regexp_replace", binary, **options)
+
+    def visit_bitwise_xor_op_binary(self, binary: Any, operator: Any, **options: Any) -> str:
+        return self._call("xor", binary, **options)  # to the engine, ^ is a power
+
+    def visit_aggregate_strings_func(self, fn: Any, **options: Any) -> Any:
+        options["use_function_name"] = "string_agg"
+        return super().visit_aggregate_strings_func(fn, **options)  # type: ignore[no-untyped-call]
+
+    def visit_try_cast(self, cast: Any, **options: Any) -> str:
+        value, kind = (self.process(each, **options) for each in (cast.clause, cast.typeclause))
+        return f"TRY_CAST({value} AS {kind})"
+
+    def _call(self, function: str, binary: Any, **options: Any) -> str:
+        flags = binary.modifiers.get("flags")
+        operands = [self.process(each, **options) for each in (binary.left, binary.right)]
+        operands += [self.render_literal_value(flags, types.String())] if flags else []
+        return f"{function}({', '.join(operands)})"
 
 
 class _TypeCompiler(compiler.GenericTypeCompiler):
     def visit_float(self, type_: Any, **options: Any) -> str:
         return "DOUBLE"  # the engine's FLOAT has only seven digits
 
+    def visit_numeric(self, type_: Any, **options: Any) -> str:
+        """Without a precision, the engine would round to three places."""
+        return self.visit_NUMERIC(type_ if type_.precision else types.NUMERIC(38, 10), **options)
+
     def visit_datetime(self, type_: Any, **options: Any) -> str:
         return "TIMESTAMPTZ" if type_.timezone else "TIMESTAMP"
+
+    visit_TIMESTAMP = visit_datetime
+
+    def visit_interval(self, type_: Any, **options: Any) -> str:
+        return "INTERVAL"
 
 
 class Dialect(default.DefaultDialect):
@@ -65,6 +102,7 @@ class Dialect(default.DefaultDialect):
 
     name = driver = "olapkit"
     preparer, statement_compiler, type_compiler_cls = _Preparer, _Compiler, _TypeCompiler
+    colspecs = {types.Interval: _Interval}  # noqa: RUF012
     supports_statement_cache = supports_comments = True
     supports_native_decimal = supports_native_boolean = returns_native_bytes = True
     supports_alter = supports_schemas = div_is_floordiv = False

@@ -1,5 +1,6 @@
 from concurrent.futures import ThreadPoolExecutor
-from datetime import date, timedelta
+from datetime import UTC, date, datetime, timedelta
+from decimal import Decimal
 
 import pandas as pd
 import polars as pl
@@ -164,3 +165,50 @@ def test_core_matches_regular_expressions_in_the_default_schema(engine, plain):
         found = connection.scalars(sa.select(store.c.store_id).where(*tests)).all()
     expected = plain.sql("SELECT store_id FROM stores WHERE state IN ('ME', 'MN', 'OR')").fetchall()
     assert {(each,) for each in found} == set(expected)
+
+
+@pytest.mark.parametrize(
+    ("value", "expected"),
+    [
+        (sa.literal(5).bitwise_xor(3), 6),
+        (sa.cast("1.23456", sa.Numeric), Decimal("1.23456")),
+        (
+            sa.cast(sa.literal("2020-01-01 02:00:00+02"), sa.TIMESTAMP(timezone=True)),
+            datetime(2020, 1, 1, tzinfo=UTC),
+        ),
+        (sa.literal(datetime(2020, 1, 31)) + timedelta(1), datetime(2020, 2, 1)),
+        (sa.literal(datetime(2020, 1, 31)) - datetime(2020, 1, 1), timedelta(30)),
+        (sa.cast(sa.literal("2 hours"), sa.Interval), timedelta(hours=2)),
+        (sa.literal("aA").regexp_replace("a", "b", flags="gi"), "bb"),
+        (sa.func.aggregate_strings(sa.literal("a"), ","), "a"),
+        (sa.try_cast(sa.literal("a"), sa.Integer), None),
+    ],
+)
+def test_core_expressions_mean_what_sqlalchemy_says(engine, value, expected):
+    with engine.connect() as connection:
+        assert connection.scalar(sa.select(value)) == expected
+
+
+@pytest.mark.parametrize(
+    ("value", "expected"),
+    [
+        (f"'{10**45}'::bignum", str(10**45)),
+        (f"'{2**128 - 1}'::uhugeint", str(2**128 - 1)),
+        ("'0101'::bit", "0101"),
+        ("['01'::bit]", "[01]"),
+        ("12::variant", "12"),
+        ("'10:00:00+02'::timetz", "10:00:00+02"),
+        ("'POINT (1 2)'::geometry", "POINT (1 2)"),
+        ("'BIT'::enum('BIT')", "BIT"),
+    ],
+)
+def test_types_that_arrow_lacks_come_as_text(connection, value, expected):
+    statement = f'SELECT n AS "a.b", {value} AS "a.b" FROM range(2) t(n) ORDER BY n DESC'
+    cursor = connection.cursor().execute(statement)
+    assert [each[:2] for each in cursor.description] == [("a.b", "BIGINT"), ("a.b", "VARCHAR")]
+    assert cursor.fetchall() == [(1, expected), (0, expected)]
+
+
+def test_an_endless_date_can_stand_in_a_list_or_a_struct(connection):
+    cursor = connection.cursor().execute("SELECT [{'day': date 'infinity'}, null]")
+    assert cursor.fetchall() == [([{"day": "infinity"}, None],)]
