@@ -27,9 +27,9 @@ def grow_tree(work: Work, dimension: Dimension) -> None:
         f"(FROM {store.name} WHERE {VALID_TO} = 'infinity')" if dimension.history else store.name
     )
     member, above = f"child.{quote(key.name)}", f"above.{quote(key.name)}"
-    # Some systems mark a root by making it its own parent, but that is a cycle as well.
+    # Many tables mark a root by making it its own parent.
     links = work.temporary(f"""
-        SELECT {member} AS member, {above} AS parent FROM {current} AS child
+        SELECT {member} AS member, nullif({above}, {member}) AS parent FROM {current} AS child
         LEFT JOIN {current} AS above
             ON {keys.equal(f"child.{quote(parent.name)}", parent.type, above, key.type)}""")
     nodes = work.temporary(f"""

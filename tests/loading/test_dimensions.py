@@ -236,6 +236,13 @@ def test_a_tree_knows_depths_and_ancestors(star):
         star.load("store", star.write("loop.csv", "id,boss", "0,2"))
 
 
+def test_a_member_that_is_its_own_parent_is_a_root(star):
+    star.write("stores.csv", "id,boss", "1,1", "2,1", "3,3")
+    star.build(STAR % "parent: boss")
+    assert star.values("store", "(_depth, _parent)") == [(1, None), (2, 1), (1, None)]
+    assert star.column("SELECT ancestor FROM store___tree WHERE member = 2") == [1, 2]
+
+
 @pytest.mark.parametrize(
     ("values", "bands", "edges"),
     [
