@@ -184,6 +184,17 @@ def test_a_folder_of_partitions_is_one_table(read):
     assert read.source("d", missing=["-99"]).rows == [("1", "2023"), (None, "2024")]
 
 
+def test_parquet_decimals_of_over_38_digits_are_not_rounded(read):
+    amounts = [Decimal("1234567890123456789012345678901.25"), None, Decimal(100), Decimal(0)]
+    columns = {"id": [1, 2, 3, 4], "amount": pa.array(amounts, pa.decimal256(76, 38))}
+    (read.folder / "year=2024").mkdir()
+    pq.write_table(pa.table(columns | {"x": [0.5] * 4}), read.folder / "year=2024" / "a.parquet")
+    table = read.source("year=2024")
+    assert list(table.types.values()) == ["BIGINT", "DECIMAL(38,2)", "DOUBLE", "BIGINT"]
+    assert table.column("amount") == [str(amounts[0]), None, "100.00", "0.00"]
+    assert table.rows[2] == ("3", "100.00", "0.5", "2024")
+
+
 def test_a_run_of_parquet_files(read):
     for number in range(9):
         pq.write_table(pa.table({"n": [number, number + 0.5]}), read.folder / f"{number}.parquet")

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
+from decimal import MAX_PREC, Context, Decimal
 from typing import Any
 
-from olapkit.loading.sources.columns import ROW, identifier
+from olapkit.loading.sources.columns import FLOAT, ROW, identifier
 from olapkit.loading.sources.inputs import Input
 from olapkit.loading.sources.raw import FILE, Raw, Scratch, path_list, spell
+from olapkit.schema.sources import MAX_DIGITS
 
 _NO_TYPE = '"NULL"'
 
@@ -23,11 +25,39 @@ def read_parquet(input_: Input, scratch: Scratch) -> Raw:
     if keys and keys.isdisjoint(map(str.lower, names)):
         scan = f"read_parquet({path_list([input_.path])})"
         names, types = _describe(scratch, scan)
+    too_wide = f"FROM parquet_schema({path_list([input_.path])}) WHERE precision > {MAX_DIGITS}"
+    if FLOAT in types and scratch.rows(too_wide):
+        return _with_wide_decimals(input_, scratch, scan, names, types)
     columns = _renamed(names, types)
     if any(name.lower() in ("file_row_number", FILE) for name in names):
         return Raw(f"SELECT {columns} FROM {scan}", names, types)  # these hide DuckDB's own
     select = f"SELECT {columns}, file_row_number AS {ROW}, {FILE} FROM {scan}"
     return Raw(select, names, types, numbered=True)
+
+
+def _with_wide_decimals(
+    input_: Input, scratch: Scratch, scan: str, names: list[str], types: list[str | None]
+) -> Raw:
+    """DuckDB would round decimals of over 38 digits to floats, so Arrow reads those, as text."""
+    import pyarrow.parquet as pq
+
+    def digits(value: Decimal | None) -> str | None:
+        if value is None:
+            return None
+        return spell(value.normalize(Context(prec=MAX_PREC)), input_.source.decimal)
+
+    with pq.ParquetFile(input_.path) as file:
+        fields = enumerate(file.schema_arrow)
+        wide = {at: f.name for at, f in fields if getattr(f.type, "precision", 0) > MAX_DIGITS}
+        batches = file.iter_batches(columns=list(wide.values()))
+        rows = ([*map(digits, row.values())] for each in batches for row in each.to_pylist())
+        texts = scratch.spool(rows, list(wide.values()))
+    columns = [f"typed.c{at}" for at in range(len(names))]
+    for position, at in enumerate(wide):
+        columns[at], types[at] = f"texts.c{position} AS c{at}", None
+    select = f"""SELECT {", ".join(columns)}
+        FROM (SELECT {_renamed(names, types)} FROM {scan}) typed POSITIONAL JOIN ({texts}) texts"""
+    return Raw(select, names, types, is_number=lambda _: True)
 
 
 def read_frame(input_: Input, scratch: Scratch) -> Raw:
