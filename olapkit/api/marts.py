@@ -148,7 +148,11 @@ def export(query: Query, folder: Path, by: Sequence[str] = ()) -> int:
 
 
 def _check_folder(folder: Path) -> None:
-    names = [path.name for path in folder.rglob("*") if path.is_file()]
+    try:
+        names = [path.name for path in folder.rglob("*") if path.is_file()]
+    except OSError as error:
+        cause = f"The folder cannot be written: {error.strerror}."
+        raise OlapError("cannot-write", cause, "name another.", Place(str(folder))) from None
     is_ours = _EXPORT_MARK in names and all(
         name == _EXPORT_MARK or (name.startswith("part-") and name.endswith(".parquet"))
         for name in names

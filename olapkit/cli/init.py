@@ -1,3 +1,4 @@
+import os
 from itertools import takewhile
 from pathlib import Path
 
@@ -36,7 +37,7 @@ def command(sources: tuple[str, ...], settings: tuple[str, ...], output: Path | 
 
     if not all("=" in setting for setting in settings):
         raise click.BadParameter("write NAME=VALUE, such as dates=dmy.", param_hint="--set")
-    if output and output.exists():
+    if output and os.path.lexists(output):
         fix = "remove it, or name a new file."
         raise OlapError("unwritable-file", "This file is there already.", fix, Place(str(output)))
     chosen = dict(setting.split("=", 1) for setting in settings)

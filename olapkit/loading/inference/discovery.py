@@ -13,7 +13,7 @@ from typing import Any
 from olapkit.errors import OlapError
 from olapkit.loading.inference import words
 from olapkit.loading.sources import Input, expand, is_data_file
-from olapkit.loading.sources.inputs import is_packed
+from olapkit.loading.sources.inputs import following, is_packed
 from olapkit.schema.document import from_plain
 from olapkit.schema.sources import MASK, Source, mask_url, parse_sources
 
@@ -48,10 +48,12 @@ def discover(
     found: list[Found] = []
     groups: dict[tuple[str, ...], Found] = {}
     for source in sources:
-        if "://" in source or _is_sqlite(Path(source)):
+        with following(source, None):
+            is_database = "://" in source or _is_sqlite(Path(source))
+            is_folder = not is_database and Path(source).is_dir()
+        if is_database:
             found += _database_tables(source, home, notes)
             continue
-        is_folder = Path(source).is_dir()
         if is_folder and (unread := _unread(Path(source))):
             notes.append(f"Left out {', '.join(unread)}: name such a file by itself, or unpack it.")
         for input_ in expand(Source(path=source), Path()):

@@ -17,7 +17,7 @@ import sqlalchemy as sa
 
 from olapkit.errors import OlapError, Place, suggest
 from olapkit.loading.sources.columns import FLOAT, TEXT, TIME, column_key
-from olapkit.loading.sources.inputs import VARIABLE, Input, substitute
+from olapkit.loading.sources.inputs import VARIABLE, Input, following, substitute
 from olapkit.loading.sources.raw import Cells, Raw, Scratch, spell
 from olapkit.schema.sources import MASK, mask_url
 
@@ -118,10 +118,11 @@ def _secrets(url: sa.URL) -> list[str]:
 def _engine(url: sa.URL, base: Path, place: Place | None) -> sa.Engine:
     if url.get_backend_name() != "sqlite" or "uri" in url.query:
         return sa.create_engine(url)
-    path = (base / Path(url.database or "").expanduser()).resolve()
-    if not path.is_file():
-        fix = "write sqlite:///relative/path or sqlite:////absolute/path."
-        raise OlapError("missing-file", f"There is no SQLite file '{path}'.", fix, place)
+    with following(url.database or "", place):
+        path = (base / Path(url.database or "").expanduser()).resolve()
+        if not path.is_file():
+            fix = "write sqlite:///relative/path or sqlite:////absolute/path."
+            raise OlapError("missing-file", f"There is no SQLite file '{path}'.", fix, place)
     return sa.create_engine(
         "sqlite://", creator=lambda: sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True)
     )

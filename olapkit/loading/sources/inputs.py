@@ -5,6 +5,8 @@ from __future__ import annotations
 import glob
 import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -84,11 +86,22 @@ def expand(source: Source, base: Path, missing_ok: bool = False) -> list[Input]:
     if re.match(r"[\w+:]{2,}:/", written):  # not to be shown: it may hold a password
         fix = "download the file, or for a database write {url: ..., table: ...} in the schema."
         raise OlapError("bad-source", "This is a URL, not a path.", fix, source.place)
-    pattern = Path(written).expanduser()
-    paths = _matches(pattern, base, source.format)
-    if not paths and not missing_ok:
-        raise _not_found(pattern, base, source.place)
+    with following(written, source.place):
+        pattern = Path(written).expanduser()
+        paths = _matches(pattern, base, source.format)
+        if not paths and not missing_ok:
+            raise _not_found(pattern, base, source.place)
     return [Input(_shown(path), source, path.resolve()) for path in paths]
+
+
+@contextmanager
+def following(path: str, place: Place | None) -> Iterator[None]:
+    """Report a path that is too long or forbidden, or that has an unknown user or a loop."""
+    try:
+        yield
+    except (OSError, RuntimeError) as error:
+        cause = f"Cannot look for '{path}': {getattr(error, 'strerror', str(error)).rstrip('.')}."
+        raise OlapError("unreadable-file", cause, "check the path.", place) from None
 
 
 def inputs_of(thing: Any, like: Source | None = None) -> list[Input]:

@@ -1,0 +1,73 @@
+"""Closing in the middle of a reading, levels of rare types, and paths that lead nowhere."""
+
+import threading
+import time
+
+import duckdb
+import pytest
+
+import olapkit
+from olapkit.cuboids.arrays import holding
+from olapkit.cuboids.arrays.facts import MISSES
+from tests.cube.checks import refused, rows
+
+SCHEMA = """
+    facts:
+      t:
+        source: t.csv
+        levels: {word: word, opens: "(opens || '+0' || n)::timetz"}
+        measures: {total: sum(n)}
+        materialize: {strategy: full}"""
+FACTS = "word,opens,n;a,10:00:00,1;B,10:00:00,2;A,10:00:00,2"
+ENDLESS = "SELECT sum(hash(n)) FROM range(1_000_000_000_000) t(n)"
+LONG = "x" * 300
+
+
+@pytest.fixture
+def held(make, tmp_path):
+    make(SCHEMA, t=FACTS).close()
+    with olapkit.open(tmp_path / "w.duckdb", array_memory="10MB") as warehouse:
+        yield warehouse
+
+
+def test_closing_ends_a_reading_in_the_background(held, monkeypatch):
+    begun = threading.Event()
+
+    def read(connection, *_):
+        begun.set()
+        connection.sql(ENDLESS).fetchall()
+
+    monkeypatch.setattr(holding, "read_order", read)
+    query = held.cube().measures("total")
+    for least in range(MISSES):
+        query.where(f"n > {least}").to_arrow()
+    assert begun.wait(60)
+    time.sleep(0.05)
+    held.close()
+    duckdb.connect(held.address).close()  # which needs the file for itself
+    assert rows(query.where("n > 1")) == [[4]]
+
+
+def test_a_level_keeps_its_zone_in_cuboids_and_arrays(held):
+    query = held.cube().measures("total").by("opens")
+    expected = [["10:00:00+02", 4], ["10:00:00+01", 1]]
+    assert rows(query) == rows(query.to_reader().read_all()) == expected
+    assert rows(query.without_cuboids()) == expected
+
+
+@pytest.mark.parametrize(
+    "source", [f"{LONG}.csv", "~no-such-user/t.csv", {"url": f"sqlite:///{LONG}", "table": "t"}]
+)
+def test_a_source_that_cannot_be_looked_for_is_named(source, tmp_path):
+    with refused("unreadable-file", "Cannot look for"):
+        olapkit.build({"facts": {"t": {"source": source}}}, tmp_path / "w.duckdb")
+
+
+def test_other_paths_that_lead_nowhere_are_refused(held, cli, tmp_path):
+    (loop := tmp_path / "loop.duckdb").symlink_to(loop)
+    with refused("no-warehouse"):
+        olapkit.open(loop)
+    with refused("cannot-write", "too long"):
+        held.cube().export(tmp_path / LONG)
+    assert "too long" in cli("init", f"{LONG}.csv").output
+    assert "too long" in cli("init", tmp_path / "t.csv", "-o", tmp_path / LONG).output
