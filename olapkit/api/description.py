@@ -28,7 +28,7 @@ from olapkit.schema.expressions import to_sql
 log = logging.getLogger("olapkit")
 
 _LISTED_CUBOIDS = 20
-_LISTED_MEMBERS = 3
+_LISTED_MEMBERS, _LONGEST_MEMBER = 3, 24
 _QUARANTINE = INTERNAL, "quarantine"
 
 
@@ -251,7 +251,7 @@ class Description(_Text):
         select = f"""SELECT count(*), list(CAST(label AS TEXT) ORDER BY {order})[:{_LISTED_MEMBERS}]
                      FROM ({to_sql(star.group(rows, len(listed)))}) WHERE label IS NOT NULL"""
         count, first = self._state.attempt(lambda _: row_from(self._state.snapshot, select))
-        examples = ", ".join(text[:24] for text in first or ()) + (
+        examples = ", ".join(map(_shortened, first or ())) + (
             ", ..." if count > _LISTED_MEMBERS else ""
         )
         return {
@@ -260,6 +260,10 @@ class Description(_Text):
             "members": count,
             "first members": examples,
         }
+
+
+def _shortened(text: str) -> str:
+    return text if len(text) <= _LONGEST_MEMBER else f"{text[: _LONGEST_MEMBER - 1]}…"
 
 
 def _hierarchy(cube: Cube, level: BoundLevel) -> str:
