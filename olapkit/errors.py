@@ -98,6 +98,11 @@ def suggest(name: str, known: Iterable[str], plural: str = "choices") -> str:
     return f"{lead} {plural} are {listed}."
 
 
+def counted(number: int, noun: str = "row") -> str:
+    """A number with its noun, such as "1 row" or "9,835 baskets"."""
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
 def require(module: str, extra: str) -> ModuleType:
     """Import an optional dependency, or say which extra installs it."""
     try:

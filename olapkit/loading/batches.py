@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 
-from olapkit.errors import Mistakes, OlapError, Place
+from olapkit.errors import Mistakes, OlapError, Place, counted
 from olapkit.layout.tables import DEPTH, PARENT, ROW, VALID_FROM, VALID_TO, picked_label, quote
 from olapkit.loading import checks, cleaning, keys
 from olapkit.loading.arrivals import Arrival
@@ -16,7 +16,7 @@ from olapkit.loading.cleaning import Rows
 from olapkit.loading.feeds import expected_types, used_columns
 from olapkit.loading.revisions import revise
 from olapkit.loading.sources import INPUT, Staged, column_key, stage, wider
-from olapkit.loading.statements import SOURCE, among, converts, counted, listed, shown
+from olapkit.loading.statements import SOURCE, among, converts, listed, shown
 from olapkit.loading.store import Store, plain_table
 from olapkit.loading.tails import stage_new_rows
 from olapkit.schema.model import spelling

@@ -5,24 +5,14 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
-from olapkit.errors import Mistakes, OlapError, Place, suggest
+from olapkit.errors import Mistakes, OlapError, Place, counted, suggest
 from olapkit.layout.tables import ROW, quote
 from olapkit.loading import keys
 from olapkit.loading.cleaning import Fault, Rows, declared_type, mends, misfit, row_expression
 from olapkit.loading.ledger import QUARANTINE
 from olapkit.loading.rejects import count_rejects
 from olapkit.loading.sources import INPUT, Staged
-from olapkit.loading.statements import (
-    SOURCE,
-    TEXT,
-    alike,
-    among,
-    counted,
-    is_number,
-    listed,
-    literal,
-    shown,
-)
+from olapkit.loading.statements import SOURCE, TEXT, alike, among, is_number, listed, literal, shown
 from olapkit.loading.store import Store
 from olapkit.loading.work import Work
 from olapkit.schema.cleaning import Check

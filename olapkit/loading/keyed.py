@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from olapkit.errors import OlapError
+from olapkit.errors import OlapError, counted
 from olapkit.layout.tables import ROW, VALID_FROM, VALID_TO, quote
 from olapkit.loading import versions
 from olapkit.loading.arrivals import Arrival
@@ -15,7 +15,7 @@ from olapkit.loading.batches import Batch
 from olapkit.loading.ledger import Receipt
 from olapkit.loading.receipts import count_added, remove_rows
 from olapkit.loading.sources import INPUT
-from olapkit.loading.statements import SOURCE, alike, among, counted, listed, shown
+from olapkit.loading.statements import SOURCE, alike, among, listed, shown
 from olapkit.loading.store import Store
 
 log = logging.getLogger("olapkit")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Mapping, Sequence
 
-from olapkit.errors import OlapError, Place
+from olapkit.errors import OlapError, Place, counted
 from olapkit.layout.tables import ROW, quote
 from olapkit.loading.arrivals import Arrival
 from olapkit.loading.batches import Batch
@@ -13,7 +13,7 @@ from olapkit.loading.ledger import Receipt
 from olapkit.loading.overlaps import Overlap, find_overlaps, find_repeaters
 from olapkit.loading.receipts import count_added, remove_rows
 from olapkit.loading.sources import INPUT
-from olapkit.loading.statements import SOURCE, alike, among, counted, listed, literal
+from olapkit.loading.statements import SOURCE, alike, among, listed, literal
 from olapkit.loading.store import Store
 
 log = logging.getLogger("olapkit")

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from olapkit.errors import Mistakes, OlapError
+from olapkit.errors import Mistakes, OlapError, counted
 from olapkit.layout.tables import ROW, VALID_TO, quote, tree_table
 from olapkit.loading.feeds import Feed
-from olapkit.loading.statements import counted
 from olapkit.loading.store import Store
 from olapkit.loading.work import Work
 from olapkit.schema.model import Dimension

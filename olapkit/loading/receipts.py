@@ -5,11 +5,12 @@ from __future__ import annotations
 import logging
 from collections.abc import Collection, Iterable, Sequence
 
+from olapkit.errors import counted
 from olapkit.layout.tables import ROW
 from olapkit.loading.arrivals import SELECT
 from olapkit.loading.cleaning import reading_rules
 from olapkit.loading.ledger import Receipt
-from olapkit.loading.statements import SOURCE, alike, among, counted
+from olapkit.loading.statements import SOURCE, alike, among
 from olapkit.loading.store import Store
 
 log = logging.getLogger("olapkit")

@@ -5,11 +5,12 @@ from __future__ import annotations
 import logging
 from collections.abc import Sequence
 
+from olapkit.errors import counted
 from olapkit.layout.tables import ROW
 from olapkit.loading.arrivals import Arrival
 from olapkit.loading.ledger import QUARANTINE
 from olapkit.loading.sources import INPUT, Staged
-from olapkit.loading.statements import SOURCE, counted, listed, literal
+from olapkit.loading.statements import SOURCE, listed, literal
 from olapkit.loading.store import Store
 
 log = logging.getLogger("olapkit")

@@ -6,14 +6,14 @@ import logging
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
-from olapkit.errors import Mistakes, OlapError, Place
+from olapkit.errors import Mistakes, OlapError, Place, counted
 from olapkit.layout import calendars
 from olapkit.layout.references import day_column, key_pairs
 from olapkit.layout.tables import StoredColumn, column, part_table, quote
 from olapkit.loading import keys, levels
 from olapkit.loading.cleaning import declared_type
 from olapkit.loading.feeds import bridge_members
-from olapkit.loading.statements import TEXT, counted, is_number, listed, shown
+from olapkit.loading.statements import TEXT, is_number, listed, shown
 from olapkit.loading.store import Store
 from olapkit.loading.work import Work
 from olapkit.schema.expressions import to_sql

@@ -57,7 +57,3 @@ def shown(*values: Any) -> str:
     """A value, or the values of a compound key, for a message."""
     words = ["empty" if v is None else repr(v) if isinstance(v, str) else str(v) for v in values]
     return words[0] if len(words) == 1 else f"({', '.join(words)})"
-
-
-def counted(number: int, noun: str = "row") -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

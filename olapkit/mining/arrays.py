@@ -9,9 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from olapkit.api import Query
 from olapkit.errors import OlapError
-from olapkit.mining.reading import Columns, read
 from olapkit.output.values import is_number
 
 MISSING = -1
@@ -63,12 +61,6 @@ def _encode_range(column: pa.Array | pa.ChunkedArray, low: int, high: int) -> Co
         else:
             ranks.take(part - low if low else part, out=out, mode="clip")
     return Coded(codes, pa.array(np.flatnonzero(is_used) + low, column.type))
-
-
-def read_coded(q: Query, columns: Columns, *, ordered: bool = True) -> dict[str, Coded]:
-    """Read cells or fact rows, with each column coded."""
-    table = read(q, columns, ordered=ordered)
-    return {name: encode(table[name]) for name in table.column_names}
 
 
 def floats(column: pa.Array | pa.ChunkedArray, name: str) -> NDArray[np.float64]:

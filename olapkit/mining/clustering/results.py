@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from olapkit.errors import OlapError, suggest
+from olapkit.errors import OlapError, counted, suggest
 from olapkit.mining.clustering import pictures, scores
 from olapkit.mining.clustering.describing import describe, figures_of, spell
 from olapkit.mining.clustering.models import NOISE, ClusterModel, Fit
@@ -158,7 +158,3 @@ def gaps(left_out: int, lacking: int) -> list[str]:
         "Kept, though a feature is missing": lacking,
     }
     return [f"{words}: {counted(count, 'row')}." for words, count in counts.items() if count]
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -12,19 +12,11 @@ import numpy as np
 import pyarrow as pa
 
 from olapkit.api import Query
-from olapkit.errors import OlapError, Place
+from olapkit.errors import OlapError, Place, counted
 from olapkit.mining.clustering import fitting
 from olapkit.mining.clustering.distances import POWERS, Distance
 from olapkit.mining.clustering.models import ClusterModel
-from olapkit.mining.clustering.results import (
-    Choices,
-    Clustering,
-    Sample,
-    count_gaps,
-    counted,
-    gaps,
-    verdict,
-)
+from olapkit.mining.clustering.results import Choices, Clustering, Sample, count_gaps, gaps, verdict
 from olapkit.mining.clustering.rows import Rows, definition
 from olapkit.mining.clustering.settings import (
     DENSITIES,

@@ -11,9 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from olapkit.api import Query
-from olapkit.errors import OlapError, Place
+from olapkit.errors import OlapError, Place, counted
 from olapkit.mining.arrays import encode, floats
-from olapkit.mining.clustering.results import counted
 from olapkit.mining.graphs.network import Floats, Ints, Network, read_network, wedges
 from olapkit.mining.reading import no_data
 

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from olapkit.api import Query
-from olapkit.mining.clustering.results import counted
+from olapkit.errors import counted
 from olapkit.mining.media.files import Folder, Medium
 from olapkit.mining.media.index import Index
 from olapkit.mining.methods import bad_value

@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from olapkit.api import Query
+from olapkit.errors import counted
 from olapkit.kernels.native import Words
 from olapkit.mining.arrays import MISSING, Coded, encode, floats
 from olapkit.mining.methods import bad_value, within
@@ -132,10 +133,6 @@ def combined(columns: Sequence[pa.ChunkedArray]) -> Coded:
 
 def labelled(name: str, members: pa.Array) -> pa.Array:
     return pc.binary_join_element_wise(name, members.cast(pa.string()), "=")
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def _numbered(count: int) -> Coded:

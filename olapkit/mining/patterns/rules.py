@@ -9,10 +9,10 @@ import numpy as np
 import pyarrow as pa
 
 from olapkit.api import Query
-from olapkit.errors import suggest
+from olapkit.errors import counted, suggest
 from olapkit.mining.methods import bad_value, method, within
 from olapkit.mining.patterns import hierarchies, pictures
-from olapkit.mining.patterns.baskets import Baskets, Lines, counted, read_lines
+from olapkit.mining.patterns.baskets import Baskets, Lines, read_lines
 from olapkit.mining.patterns.compiled import Flags, Ints
 from olapkit.mining.patterns.derivation import FORMATS, LEFT, RIGHT, Derived, derive
 from olapkit.mining.patterns.found import ANY_SIZE, MAX_PATTERNS, TooMany

@@ -10,10 +10,11 @@ import numpy as np
 import pyarrow as pa
 
 from olapkit.api import Query
+from olapkit.errors import counted
 from olapkit.mining.arrays import MISSING, encode
 from olapkit.mining.methods import bad_value, method, within
 from olapkit.mining.patterns import pictures
-from olapkit.mining.patterns.baskets import combined, counted
+from olapkit.mining.patterns.baskets import combined
 from olapkit.mining.patterns.compiled import Ints
 from olapkit.mining.patterns.found import ANY_SIZE, MAX_PATTERNS
 from olapkit.mining.patterns.itemsets import limits_of

@@ -10,8 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from olapkit.api import Query
-from olapkit.errors import require
-from olapkit.mining.clustering.results import counted
+from olapkit.errors import counted, require
 from olapkit.mining.methods import method, within
 from olapkit.mining.preparation.columns import Codes, Floats, array
 from olapkit.mining.reading import no_data, title

@@ -8,11 +8,10 @@ import numpy as np
 import pyarrow as pa
 
 from olapkit.api import Query
-from olapkit.errors import OlapError
+from olapkit.errors import OlapError, counted
 from olapkit.mining.clustering.densities import dbscan
 from olapkit.mining.clustering.fitting import numbers_by_size
 from olapkit.mining.clustering.models import NOISE
-from olapkit.mining.clustering.results import counted
 from olapkit.mining.clustering.settings import Settings
 from olapkit.mining.levels import owners_of
 from olapkit.mining.methods import method, within

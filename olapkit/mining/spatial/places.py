@@ -13,8 +13,7 @@ import pyarrow as pa
 
 import olapkit
 from olapkit.api import Query
-from olapkit.errors import OlapError, Place
-from olapkit.mining.clustering.results import counted
+from olapkit.errors import OlapError, Place, counted
 from olapkit.mining.clustering.rows import Rows
 from olapkit.mining.methods import bad_value
 from olapkit.mining.preparation.columns import Flags, Floats, numbers

@@ -10,9 +10,8 @@ import numpy as np
 import pyarrow as pa
 
 from olapkit.api import Query
-from olapkit.errors import suggest
+from olapkit.errors import counted, suggest
 from olapkit.mining.arrays import encode
-from olapkit.mining.clustering.results import counted
 from olapkit.mining.methods import bad_value, method
 from olapkit.mining.patterns.baskets import Baskets, labelled
 from olapkit.mining.patterns.compiled import Ints

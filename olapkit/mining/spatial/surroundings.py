@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from olapkit.api import Query
+from olapkit.errors import counted
 from olapkit.mining.arrays import encode
-from olapkit.mining.clustering.results import counted
 from olapkit.mining.methods import bad_value, method
 from olapkit.mining.preparation.columns import Floats, array, is_number
 from olapkit.mining.reading import title

@@ -9,12 +9,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from olapkit.api import Query
-from olapkit.errors import require
+from olapkit.errors import counted, require
 from olapkit.layout.tables import ROW
 from olapkit.mining.arrays import Coded
 from olapkit.mining.discovery.significance import FORMATS, adjust
 from olapkit.mining.methods import method, within
-from olapkit.mining.patterns.baskets import combined, counted
+from olapkit.mining.patterns.baskets import combined
 from olapkit.mining.preparation.columns import Floats
 from olapkit.mining.reading import has_cells, no_data, read
 from olapkit.mining.text.corpus import Bag, Corpus, Indices, best, read_corpus, rows_of, tally

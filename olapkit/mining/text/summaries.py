@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from olapkit.api import Query
+from olapkit.errors import counted
 from olapkit.mining.methods import method, within
-from olapkit.mining.patterns.baskets import counted
 from olapkit.mining.preparation.columns import Floats
 from olapkit.mining.reading import has_cells
 from olapkit.mining.results import Mined

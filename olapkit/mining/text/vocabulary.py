@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from olapkit.api import Query
+from olapkit.errors import counted
 from olapkit.mining.methods import method, within
-from olapkit.mining.patterns.baskets import counted
 from olapkit.mining.results import Mined
 from olapkit.mining.text.corpus import best, read_corpus, rows_of, stream
 from olapkit.mining.text.helps import reads_text

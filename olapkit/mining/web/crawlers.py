@@ -8,10 +8,9 @@ import numpy as np
 import pyarrow as pa
 
 from olapkit.api import Query
-from olapkit.errors import require
+from olapkit.errors import counted, require
 from olapkit.mining.arrays import Coded
 from olapkit.mining.methods import method
-from olapkit.mining.patterns.baskets import counted
 from olapkit.mining.patterns.compiled import Flags, Ints
 from olapkit.mining.results import Mined
 from olapkit.mining.web.requests import SECOND, Requests, matches, read_requests, reads_log

@@ -10,9 +10,8 @@ from typing import NamedTuple, TypeAlias
 import pyarrow as pa
 
 from olapkit.api import Query
-from olapkit.errors import suggest
+from olapkit.errors import counted, suggest
 from olapkit.mining.methods import bad_value, method, within
-from olapkit.mining.patterns.baskets import counted
 from olapkit.mining.results import Mined
 from olapkit.mining.thresholds import Share, share
 from olapkit.mining.web.requests import reads_log

@@ -10,9 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from olapkit.api import Query
+from olapkit.errors import counted
 from olapkit.mining.methods import method, within
 from olapkit.mining.patterns import pictures
-from olapkit.mining.patterns.baskets import Baskets, counted
+from olapkit.mining.patterns.baskets import Baskets
 from olapkit.mining.patterns.derivation import FORMATS, LEFT, RIGHT, derive
 from olapkit.mining.patterns.found import ANY_SIZE, MAX_PATTERNS
 from olapkit.mining.patterns.itemsets import limits_of, search

@@ -10,9 +10,9 @@ import numpy as np
 import pyarrow as pa
 
 from olapkit.api import Query
+from olapkit.errors import counted
 from olapkit.mining.arrays import MISSING
 from olapkit.mining.methods import method
-from olapkit.mining.patterns.baskets import counted
 from olapkit.mining.patterns.compiled import Ints
 from olapkit.mining.patterns.lists import Lists
 from olapkit.mining.patterns.timelines import Timeline
