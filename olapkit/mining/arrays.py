@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -12,13 +12,18 @@ from numpy.typing import NDArray
 from olapkit.errors import OlapError
 from olapkit.output.values import is_number
 
+Floats: TypeAlias = NDArray[np.float64]
+Flags: TypeAlias = NDArray[np.bool_]
+Codes: TypeAlias = NDArray[np.int64]
+Ints: TypeAlias = NDArray[np.int32]
+
 MISSING = -1
 
 
 class Coded(NamedTuple):
     """Each row's position in `members`, which are distinct and sorted, or `MISSING`."""
 
-    codes: NDArray[np.int32]
+    codes: Ints
     members: pa.Array
 
     def decode(self, codes: NDArray[np.integer]) -> pa.Array:
@@ -63,7 +68,7 @@ def _encode_range(column: pa.Array | pa.ChunkedArray, low: int, high: int) -> Co
     return Coded(codes, pa.array(np.flatnonzero(is_used) + low, column.type))
 
 
-def floats(column: pa.Array | pa.ChunkedArray, name: str) -> NDArray[np.float64]:
+def floats(column: pa.Array | pa.ChunkedArray, name: str) -> Floats:
     """A column of numbers or truth values, with NaN for NULL."""
     if not (is_number(column.type) or column.type in (pa.bool_(), pa.null())):
         raise OlapError("not-a-number", f"'{name}' does not hold numbers.", "name one that does.")

@@ -10,8 +10,7 @@ import pyarrow as pa
 
 from olapkit.api import Query
 from olapkit.errors import OlapError, Place, suggest
-from olapkit.mining.arrays import encode, floats
-from olapkit.mining.classification.features import Floats
+from olapkit.mining.arrays import Floats, encode, floats
 from olapkit.mining.methods import bad_value, method, within
 from olapkit.mining.preparation.columns import is_number
 from olapkit.mining.preparation.rows import choose_columns

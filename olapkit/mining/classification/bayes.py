@@ -7,14 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from olapkit.mining.classification.features import (
-    Floats,
-    Ints,
-    Members,
-    as_matrix,
-    members_of,
-    normalized,
-)
+from olapkit.mining.arrays import Codes, Floats
+from olapkit.mining.classification.features import Members, as_matrix, members_of, normalized
 from olapkit.mining.preparation.columns import codes, floats
 
 
@@ -32,7 +26,7 @@ class NaiveBayes:
     smoothing: float
 
     @classmethod
-    def fit(cls, rows: pa.Table, y: Ints, classes: int, smoothing: float) -> NaiveBayes:
+    def fit(cls, rows: pa.Table, y: Codes, classes: int, smoothing: float) -> NaiveBayes:
         members, tables = members_of(rows), []
         for column, listed in zip(as_matrix(rows, members).T, members.values(), strict=True):
             values, labels = column[~np.isnan(column)], y[~np.isnan(column)]

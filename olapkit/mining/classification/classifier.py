@@ -11,10 +11,11 @@ import numpy as np
 import pyarrow as pa
 
 from olapkit.errors import OlapError, suggest
+from olapkit.mining.arrays import Floats
 from olapkit.mining.classification.bayes import NaiveBayes
 from olapkit.mining.classification.covering import RuleList
 from olapkit.mining.classification.estimators import Estimator
-from olapkit.mining.classification.features import Feature, Floats
+from olapkit.mining.classification.features import Feature
 from olapkit.mining.classification.networks import Network
 from olapkit.mining.classification.trees import Tree
 from olapkit.mining.model_files import read_model, write_model

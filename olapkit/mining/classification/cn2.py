@@ -11,8 +11,9 @@ from itertools import islice
 import numpy as np
 
 from olapkit.errors import require
+from olapkit.mining.arrays import Floats
 from olapkit.mining.classification.covering import Bits, Conjunction, Coverage, RuleList, ones
-from olapkit.mining.classification.features import Floats, normalized
+from olapkit.mining.classification.features import normalized
 from olapkit.mining.classification.settings import Settings
 
 _SIGNIFICANCE = 0.05

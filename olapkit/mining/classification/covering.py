@@ -10,14 +10,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from olapkit.mining.classification.features import (
-    Floats,
-    Ints,
-    Members,
-    as_matrix,
-    members_of,
-    normalized,
-)
+from olapkit.mining.arrays import Codes, Floats
+from olapkit.mining.classification.features import Members, as_matrix, members_of, normalized
 from olapkit.mining.classification.rules import Condition, Rule, tightened
 
 Bits: TypeAlias = NDArray[np.uint64]
@@ -53,7 +47,7 @@ class RuleList:
 class Coverage:
     """The rows that each candidate condition covers, and the rows of each class."""
 
-    def __init__(self, rows: pa.Table, y: Ints, classes: int) -> None:
+    def __init__(self, rows: pa.Table, y: Codes, classes: int) -> None:
         self.members, self.size = members_of(rows), len(y)
         matrix = as_matrix(rows, self.members)
         self.conditions = [
@@ -69,7 +63,7 @@ class Coverage:
     def cover(self, conjunction: Conjunction, among: Bits) -> Bits:
         return np.asarray(np.bitwise_and.reduce(self.covers[list(conjunction)]) & among)
 
-    def meeting_each(self, rows: Bits) -> Ints:
+    def meeting_each(self, rows: Bits) -> Codes:
         """How many of these rows meet each condition."""
         words = np.flatnonzero(rows)
         if 2 * len(words) < len(rows):
@@ -96,7 +90,7 @@ def packed(flags: NDArray[np.bool_]) -> Bits:
     return np.packbits(np.pad(flags, (0, -len(flags) % 64))).view(np.uint64)
 
 
-def ones(bits: Bits) -> Ints:
+def ones(bits: Bits) -> Codes:
     """The bits that are set, along the last axis."""
     return np.asarray(np.bitwise_count(bits).sum(axis=-1, dtype=np.int64))
 

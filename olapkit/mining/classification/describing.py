@@ -9,11 +9,12 @@ import numpy as np
 import pyarrow as pa
 
 from olapkit.errors import OlapError, suggest
+from olapkit.mining.arrays import Floats
 from olapkit.mining.classification.bayes import NaiveBayes
 from olapkit.mining.classification.classifier import Classifier
 from olapkit.mining.classification.covering import RuleList
 from olapkit.mining.classification.estimators import Estimator
-from olapkit.mining.classification.features import Floats, as_matrix, normalized
+from olapkit.mining.classification.features import as_matrix, normalized
 from olapkit.mining.classification.networks import Network
 from olapkit.mining.classification.rules import Condition
 from olapkit.mining.classification.trees import LEAF, Tree

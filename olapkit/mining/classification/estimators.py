@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from olapkit.errors import OlapError, Place, require
-from olapkit.mining.classification.features import Floats
+from olapkit.mining.arrays import Floats
 from olapkit.mining.classification.least_squares import least_squares
 from olapkit.mining.classification.settings import Settings
 from olapkit.mining.preparation import Encode, Impute, Scale, Step

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from olapkit.mining.arrays import Floats
 from olapkit.mining.classification.classifier import Classifier
-from olapkit.mining.classification.features import Floats
 from olapkit.mining.classification.learning import Learner
 from olapkit.mining.classification.problem import Problem
 from olapkit.mining.classification.scoring import ClassScores, Metrics, NumberScores

@@ -9,9 +9,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from olapkit.mining.arrays import Floats
 from olapkit.mining.classification.classifier import Classifier
 from olapkit.mining.classification.evaluation import HeldOut
-from olapkit.mining.classification.features import Feature, Floats
+from olapkit.mining.classification.features import Feature
 
 _BACKGROUND = 500
 _PAIRED_ROWS = 80

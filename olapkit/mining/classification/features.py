@@ -10,16 +10,14 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 from sqlglot import exp
 
 from olapkit.errors import OlapError
+from olapkit.mining.arrays import Floats
 from olapkit.mining.portable import days, finite
 from olapkit.mining.preparation.columns import codes, floats, is_number, kind_of, texts
 from olapkit.mining.preparation.steps import figure
 
-Floats: TypeAlias = NDArray[np.float64]
-Ints: TypeAlias = NDArray[np.int64]
 Kind: TypeAlias = Literal["number", "date", "category"]
 Members: TypeAlias = Mapping[str, Sequence[str] | None]
 """Each column that a model reads, with its categories, or None if it holds numbers."""

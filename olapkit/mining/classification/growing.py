@@ -11,7 +11,8 @@ from typing import NamedTuple, Protocol
 import numpy as np
 import pyarrow as pa
 
-from olapkit.mining.classification.features import Floats, Ints, Members, as_matrix, members_of
+from olapkit.mining.arrays import Codes, Floats
+from olapkit.mining.classification.features import Members, as_matrix, members_of
 from olapkit.mining.classification.settings import Settings
 from olapkit.mining.classification.splits import TIE, best_tests
 from olapkit.mining.classification.trees import LEAF, STRIDE, Flow, Tree
@@ -28,7 +29,7 @@ class Counter(Protocol):
     class_counts: Floats
     deepest: int
 
-    def count(self, tree: Tree, nodes: Ints) -> list[tuple[Ints, Floats]]:
+    def count(self, tree: Tree, nodes: Codes) -> list[tuple[Codes, Floats]]:
         """For each feature, sorted keys `(place * STRIDE + code) * classes + class`, and weights.
 
         `place` is a position in `nodes`, which are on the tree's last level. Missing values are
@@ -41,7 +42,7 @@ class MemoryCounter:
 
     deepest = 100
 
-    def __init__(self, rows: pa.Table, y: Ints, classes: int) -> None:
+    def __init__(self, rows: pa.Table, y: Codes, classes: int) -> None:
         self.members: Members = members_of(rows)
         self.edges: list[Floats | None] = []
         self.class_counts = np.bincount(y, minlength=classes).astype(np.float64)
@@ -52,7 +53,7 @@ class MemoryCounter:
                 edges, column[known] = np.unique(column[known], return_inverse=True)
             self.edges.append(edges if listed is None else None)
 
-    def count(self, tree: Tree, nodes: Ints) -> list[tuple[Ints, Floats]]:
+    def count(self, tree: Tree, nodes: Codes) -> list[tuple[Codes, Floats]]:
         flow, classes = self._flow, len(self.class_counts)
         if len(tree.keys):
             flow = tree.descend(self._matrix, flow.where(tree.feature[flow.nodes] != LEAF))
@@ -88,10 +89,10 @@ class _Policy:
 class _Tests(NamedTuple):
     """One feature's best test at each node. The first four arrays run over (node, value) pairs."""
 
-    places: Ints
-    codes: Ints
+    places: Codes
+    codes: Codes
     counts: Floats
-    branches: Ints
+    branches: Codes
     gains: Floats
     spreads: Floats
 
@@ -136,7 +137,9 @@ def grow(counter: Counter, algorithm: str, settings: Settings) -> Tree:
     return tree.pruned(settings.confidence or 0.25) if prunes else tree
 
 
-def _tests(keys: Ints, weights: Floats, totals: Floats, is_number: bool, policy: _Policy) -> _Tests:
+def _tests(
+    keys: Codes, weights: Floats, totals: Floats, is_number: bool, policy: _Policy
+) -> _Tests:
     pairs, labels = np.divmod(keys, totals.shape[1])
     is_new = np.diff(pairs, prepend=-1) > 0
     counts = np.zeros((int(is_new.sum()), totals.shape[1]))
@@ -148,7 +151,7 @@ def _tests(keys: Ints, weights: Floats, totals: Floats, is_number: bool, policy:
     return _Tests(places, codes, counts, branches, gains, spreads)
 
 
-def _choose(tests: list[_Tests], policy: _Policy) -> Ints:
+def _choose(tests: list[_Tests], policy: _Policy) -> Codes:
     """Each node's feature. A gain ratio counts only where the gain is at least average."""
     gains = np.array([each.gains for each in tests])
     # ID3 goes on without any gain, which is how it learns exclusive or.
@@ -164,7 +167,7 @@ def _choose(tests: list[_Tests], policy: _Policy) -> Ints:
 
 
 def _extended(
-    tree: Tree, nodes: Ints, tests: list[_Tests], chosen: Ints, edges: list[Floats | None]
+    tree: Tree, nodes: Codes, tests: list[_Tests], chosen: Codes, edges: list[Floats | None]
 ) -> Tree:
     """The tree with a new level below `nodes`."""
     fanout = np.zeros(len(nodes), np.int64)

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from olapkit.mining.arrays import Floats
 from olapkit.mining.classification import stored
 from olapkit.mining.classification.bayes import NaiveBayes
 from olapkit.mining.classification.classifier import Classifier, Learned
 from olapkit.mining.classification.cn2 import cn2
 from olapkit.mining.classification.covering import Coverage
 from olapkit.mining.classification.estimators import Estimator, steps_for
-from olapkit.mining.classification.features import Floats
 from olapkit.mining.classification.networks import Network
 from olapkit.mining.classification.problem import Problem
 from olapkit.mining.classification.ripper import ripper

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from olapkit.mining.classification.features import Floats
+from olapkit.mining.arrays import Floats
 from olapkit.mining.preparation.reduction import scatter
 
 _NEGLIGIBLE = 1e-13

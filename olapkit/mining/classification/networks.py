@@ -16,14 +16,8 @@ import numpy as np
 import pyarrow as pa
 
 from olapkit.errors import OlapError, Place, require
-from olapkit.mining.classification.features import (
-    Floats,
-    Ints,
-    Members,
-    as_matrix,
-    members_of,
-    normalized,
-)
+from olapkit.mining.arrays import Codes, Floats
+from olapkit.mining.classification.features import Members, as_matrix, members_of, normalized
 from olapkit.mining.classification.settings import Settings
 from olapkit.mining.methods import bad_value
 from olapkit.mining.preparation.steps import find_column
@@ -44,7 +38,9 @@ class Network:
     tables: list[Floats]
 
     @classmethod
-    def fit(cls, rows: pa.Table, y: Ints, target: str, classes: int, settings: Settings) -> Network:
+    def fit(
+        cls, rows: pa.Table, y: Codes, target: str, classes: int, settings: Settings
+    ) -> Network:
         """Each table is counted on the rows that have all of its variables."""
         members = members_of(rows)
         data = np.column_stack([np.nan_to_num(as_matrix(rows, members), nan=-1), y]).astype(int)
@@ -125,7 +121,7 @@ def _given(structure: Sequence[str], names: list[str]) -> set[tuple[int, int]]:
     return arcs
 
 
-def _learned(data: Ints) -> set[tuple[int, int]]:
+def _learned(data: Codes) -> set[tuple[int, int]]:
     """Hill climbing on the K2 score. The search alone takes a missing value for a category."""
     varied = [at for at, column in enumerate(data.T) if column.min() < column.max()]
     if len(varied) < 2:

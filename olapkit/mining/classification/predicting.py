@@ -11,8 +11,8 @@ import pyarrow as pa
 from olapkit.api import Query
 from olapkit.errors import OlapError, Place
 from olapkit.layout.tables import ROW
+from olapkit.mining.arrays import Floats
 from olapkit.mining.classification.classifier import Classifier
-from olapkit.mining.classification.features import Floats
 from olapkit.mining.levels import Electorate, owners_of
 from olapkit.mining.methods import bad_value, method
 from olapkit.mining.preparation.columns import kind_of

@@ -12,7 +12,8 @@ import pyarrow as pa
 from olapkit.api import Query, Result
 from olapkit.errors import OlapError, Place
 from olapkit.layout.tables import ROW
-from olapkit.mining.classification.features import Feature, Floats, Ints
+from olapkit.mining.arrays import Codes, Floats
+from olapkit.mining.classification.features import Feature
 from olapkit.mining.classification.leaks import default_features, owner_of
 from olapkit.mining.keys import is_id, seldom_repeats
 from olapkit.mining.methods import bad_value
@@ -63,7 +64,7 @@ class Problem:
         names = [each.name for each in self.features]
         return read.drop_columns("y").rename_columns(names), np.asarray(y, np.float64)
 
-    def read(self) -> tuple[pa.Table, Floats, Ints | None]:
+    def read(self) -> tuple[pa.Table, Floats, Codes | None]:
         """Like `split`, for all rows. With an owner, each row's unit too, numbered from 0."""
         order = "" if has_cells(self.query) else "ORDER BY id"
         if not self.owner:

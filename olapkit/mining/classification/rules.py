@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from olapkit.mining.classification.features import Floats, Members, shown
+from olapkit.mining.arrays import Floats
+from olapkit.mining.classification.features import Members, shown
 
 
 class Condition(NamedTuple):

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from olapkit.mining.classification.features import Floats
+from olapkit.mining.arrays import Floats
 
 Metrics = dict[str, float | None]
 

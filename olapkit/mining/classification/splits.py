@@ -10,7 +10,7 @@ import math
 
 import numpy as np
 
-from olapkit.mining.classification.features import Floats, Ints
+from olapkit.mining.arrays import Codes, Floats
 from olapkit.mining.patterns.compiled import compiled
 
 TIE = 1e-9
@@ -58,7 +58,7 @@ def _impurity(counts: Floats, gini: bool) -> float:
 
 @compiled
 def _threshold(
-    counts: Floats, classes: Floats, total: float, least: float, gini: bool, pays: bool, to: Ints
+    counts: Floats, classes: Floats, total: float, least: float, gini: bool, pays: bool, to: Codes
 ) -> tuple[float, float]:
     """The best cut's gain and split information, both times `total`. `to` gets its branches."""
     left, right, known = np.zeros(len(classes)), np.zeros(len(classes)), _weight(classes)
@@ -81,7 +81,7 @@ def _threshold(
 
 
 @compiled
-def _most_alike(groups: Floats, own: Floats, owner: Ints, gini: bool) -> tuple[int, int]:
+def _most_alike(groups: Floats, own: Floats, owner: Codes, gini: bool) -> tuple[int, int]:
     """The two groups whose union loses the least. A group is held by its first value."""
     both, loss, kept, gone = np.zeros(groups.shape[1]), math.inf, 0, 0
     for one in range(len(groups)):
@@ -97,7 +97,7 @@ def _most_alike(groups: Floats, own: Floats, owner: Ints, gini: bool) -> tuple[i
 
 @compiled
 def _grouping(
-    counts: Floats, classes: Floats, total: float, least: float, gini: bool, merge: bool, to: Ints
+    counts: Floats, classes: Floats, total: float, least: float, gini: bool, merge: bool, to: Codes
 ) -> tuple[float, float]:
     """Like `_threshold`. It starts from a branch for each value, and merges them two at a time."""
     values, before = len(counts), _impurity(classes, gini)
@@ -133,7 +133,7 @@ def _grouping(
 
 @compiled
 def best_tests(
-    starts: Ints,
+    starts: Codes,
     counts: Floats,
     totals: Floats,
     is_number: bool,
@@ -141,7 +141,7 @@ def best_tests(
     gini: bool,
     penalize: bool,
     merge: bool,
-) -> tuple[Floats, Floats, Ints]:
+) -> tuple[Floats, Floats, Codes]:
     """Each node's gain (-inf without a test) and split information, and each value's branch.
 
     `counts[starts[n]:starts[n + 1]]` are the classes of each known value at node `n`, in order.

@@ -10,8 +10,9 @@ import numpy as np
 import pyarrow as pa
 
 from olapkit.errors import OlapError, Place
+from olapkit.mining.arrays import Codes, Floats
 from olapkit.mining.classification.bayes import NaiveBayes
-from olapkit.mining.classification.features import Floats, Ints, Members, literal
+from olapkit.mining.classification.features import Members, literal
 from olapkit.mining.classification.problem import Problem
 from olapkit.mining.classification.trees import LEAF, STRIDE, Tree
 from olapkit.mining.portable import double, scrambled
@@ -102,7 +103,7 @@ class StoredCounter:
         cases = " ".join(f"WHEN {literal(each)} THEN {at}" for at, each in enumerate(members))
         return f"CASE {column} {cases} END" if members else "CAST(NULL AS INTEGER)"
 
-    def count(self, tree: Tree, nodes: Ints) -> list[tuple[Ints, Floats]]:
+    def count(self, tree: Tree, nodes: Codes) -> list[tuple[Codes, Floats]]:
         width, classes = len(self.members), len(self.class_counts)
         rows, routes = self._routed(tree, nodes)
         keys = [f"k{at}" for at in range(width)]
@@ -124,7 +125,7 @@ class StoredCounter:
         parts = map(slice, starts, starts[1:])
         return [(found[part] % span, weights[part]) for part in parts]
 
-    def _routed(self, tree: Tree, nodes: Ints) -> tuple[str, dict[str, pa.Table]]:
+    def _routed(self, tree: Tree, nodes: Codes) -> tuple[str, dict[str, pa.Table]]:
         """SQL for the rows that reach `nodes`, with their position among them and their weight."""
         levels = [nodes]
         while levels[0][0]:
@@ -155,7 +156,7 @@ class StoredCounter:
         return f"coalesce(CASE feature {' '.join(tests)} END + 1, 0)::BIGINT"
 
 
-def _routes(tree: Tree, above: Ints, below: Ints) -> pa.Table:
+def _routes(tree: Tree, above: Codes, below: Codes) -> pa.Table:
     """The ways from one level's nodes to the next's. Missing values take them all, in shares."""
     used = np.isin(tree.branches, below)
     children = np.concatenate([tree.branches[used], below])

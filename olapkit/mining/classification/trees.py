@@ -11,7 +11,8 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from olapkit.mining.classification.features import Floats, Ints, Members, as_matrix, normalized
+from olapkit.mining.arrays import Codes, Floats
+from olapkit.mining.classification.features import Members, as_matrix, normalized
 from olapkit.mining.classification.rules import Condition, Rule, tightened
 
 LEAF = -1
@@ -22,8 +23,8 @@ STRIDE = 2**24
 class Flow(NamedTuple):
     """Which rows are at which nodes. A row with a missing value is at several, in shares."""
 
-    rows: Ints
-    nodes: Ints
+    rows: Codes
+    nodes: Codes
     weights: Floats
 
     @classmethod
@@ -44,15 +45,15 @@ class Tree:
 
     members: Members
     counts: Floats
-    parent: Ints
-    feature: Ints
+    parent: Codes
+    feature: Codes
     threshold: Floats
-    keys: Ints
-    branches: Ints
+    keys: Codes
+    branches: Codes
     root_gains: Floats
 
     @cached_property
-    def first_child(self) -> Ints:
+    def first_child(self) -> Codes:
         """A node's children run up to the next node's first."""
         return np.searchsorted(self.parent, np.arange(len(self.parent) + 1))
 
@@ -85,7 +86,7 @@ class Tree:
         shared = Flow(lost.rows[origins], children, lost.weights[origins] * self.share[children])
         return Flow._make(map(np.concatenate, zip(moved.where(known), shared, strict=True)))
 
-    def children(self, nodes: Ints) -> tuple[Ints, Ints]:
+    def children(self, nodes: Codes) -> tuple[Codes, Codes]:
         """For each child of these nodes: its parent's position among them, and the child."""
         firsts = self.first_child[nodes]
         sizes = self.first_child[nodes + 1] - firsts

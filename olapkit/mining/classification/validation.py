@@ -9,7 +9,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from olapkit.errors import OlapError, Place
-from olapkit.mining.classification.features import Ints
+from olapkit.mining.arrays import Codes
 from olapkit.mining.portable import BUCKETS, scrambled
 
 Method: TypeAlias = Literal[
@@ -38,20 +38,20 @@ class Validation:
         }.get(self.method, self.method)
         return f"{name}, with all rows of a {self.owner} on one side" if self.owner else name
 
-    def splits_of_units(self, strata: Ints, units: Ints) -> Iterator[tuple[Ints, Ints]]:
+    def splits_of_units(self, strata: Codes, units: Codes) -> Iterator[tuple[Codes, Codes]]:
         """Like `splits`, but the rows of a unit stay together."""
         firsts = np.unique(units, return_index=True)[1]
 
-        def rows(drawn: Ints) -> Ints:
+        def rows(drawn: Codes) -> Codes:
             return np.repeat(np.arange(len(units)), np.bincount(drawn, None, len(firsts))[units])
 
         return ((rows(train), rows(test)) for train, test in self.splits(strata[firsts]))
 
-    def splits(self, strata: Ints) -> Iterator[tuple[Ints, Ints]]:
+    def splits(self, strata: Codes) -> Iterator[tuple[Codes, Codes]]:
         """The training and the test rows of each round. They keep the strata's proportions."""
         size, random = len(strata), np.random.default_rng(self.seed)
 
-        def shuffled() -> Ints:
+        def shuffled() -> Codes:
             order = random.permutation(size)
             return order[np.argsort(strata[order], kind="stable")]
 

@@ -11,13 +11,14 @@ import numpy as np
 import pyarrow as pa
 
 from olapkit.errors import OlapError, Place, require
+from olapkit.mining.arrays import Codes, Floats
 from olapkit.mining.clustering.distances import Metric
 from olapkit.mining.clustering.models import NOISE, Fit, Grid, Nearest
 from olapkit.mining.clustering.scores import elbow
 from olapkit.mining.clustering.settings import MOST_ROWS, Settings, refuse_pairs
 from olapkit.mining.clustering.space import Space
 from olapkit.mining.methods import within
-from olapkit.mining.preparation.columns import Codes, Floats, array
+from olapkit.mining.preparation.columns import array
 
 MOST_NEIGHBOURS = 200_000_000
 MOST_AXES = 6

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from olapkit.mining.arrays import Codes, Floats
 from olapkit.mining.clustering.space import Feature
-from olapkit.mining.preparation.columns import Codes, Floats
 from olapkit.output.values import one_line
 
 _NOTABLE, _MOST_TRAITS = 0.3, 3

@@ -10,7 +10,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from olapkit.errors import require
-from olapkit.mining.preparation.columns import Codes, Floats
+from olapkit.mining.arrays import Codes, Floats
 
 Distance: TypeAlias = Literal[
     "euclidean", "manhattan", "chebyshev", "minkowski", "cosine", "correlation", "mixed"

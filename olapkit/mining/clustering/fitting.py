@@ -9,12 +9,12 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
+from olapkit.mining.arrays import Codes, Floats
 from olapkit.mining.clustering import densities, hierarchies, means, medoids, scores
 from olapkit.mining.clustering.models import Fit
 from olapkit.mining.clustering.settings import MIXTURE, TREES, Settings
 from olapkit.mining.clustering.space import Space
 from olapkit.mining.methods import bad_value
-from olapkit.mining.preparation.columns import Codes, Floats
 
 _ALGORITHMS = {
     "kmeans": means.kmeans,

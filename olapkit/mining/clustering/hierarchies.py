@@ -10,10 +10,10 @@ import numpy as np
 import pyarrow as pa
 
 from olapkit.errors import require
+from olapkit.mining.arrays import Codes, Flags, Floats
 from olapkit.mining.clustering.distances import Metric, blocks
 from olapkit.mining.clustering.models import Fit, Nearest
 from olapkit.mining.clustering.settings import Settings
-from olapkit.mining.preparation.columns import Codes, Flags, Floats
 
 _WHOLE_TREE, _TOP = 1000, 100
 

@@ -9,12 +9,12 @@ import numpy as np
 import pyarrow as pa
 
 from olapkit.api import Result
+from olapkit.mining.arrays import Floats
 from olapkit.mining.clustering.models import Fit, Nearest
 from olapkit.mining.clustering.settings import Settings
 from olapkit.mining.clustering.starts import STEPS, restarts_of
 from olapkit.mining.clustering.stored import StoredPoints, first
 from olapkit.mining.portable import BUCKETS, double, scrambled, total
-from olapkit.mining.preparation.columns import Floats
 
 _TOLERANCE = 1e-4
 

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from olapkit.errors import OlapError, Place, require
+from olapkit.mining.arrays import Floats
 from olapkit.mining.clustering.distances import Metric
 from olapkit.mining.clustering.models import Fit, Gaussians, Nearest
 from olapkit.mining.clustering.settings import Settings
 from olapkit.mining.clustering.starts import starts
-from olapkit.mining.preparation.columns import Floats
 
 _MOST_COVARIANCES = 20_000_000
 _FEW_NUMBERS = 200_000

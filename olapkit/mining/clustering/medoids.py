@@ -7,12 +7,12 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
+from olapkit.mining.arrays import Codes, Floats
 from olapkit.mining.clustering.distances import Metric, blocks
 from olapkit.mining.clustering.models import Fit, Nearest
 from olapkit.mining.clustering.settings import MOST_ROWS, Settings
 from olapkit.mining.clustering.starts import starts
 from olapkit.mining.methods import within
-from olapkit.mining.preparation.columns import Codes, Floats
 
 
 def pam(points: Floats, metric: Metric, k: int, settings: Settings) -> Fit:

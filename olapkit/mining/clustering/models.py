@@ -9,10 +9,10 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 import pyarrow as pa
 
+from olapkit.mining.arrays import Codes, Floats
 from olapkit.mining.clustering.distances import Metric
 from olapkit.mining.clustering.space import Space
 from olapkit.mining.model_files import read_model, write_model
-from olapkit.mining.preparation.columns import Codes, Floats
 
 NOISE = -1
 Outcome: TypeAlias = dict[str, Any]

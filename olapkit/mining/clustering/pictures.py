@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from olapkit.mining.arrays import Codes, Floats
 from olapkit.mining.clustering.space import Space
-from olapkit.mining.preparation.columns import Codes, Floats
 from olapkit.output.charts import COLORS, figure, label
 
 _MOST_DOTS, _MOST_BRANCHES, _MOST_TRACES = 5000, 60, 24

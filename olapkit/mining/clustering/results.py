@@ -11,11 +11,11 @@ import numpy as np
 import pyarrow as pa
 
 from olapkit.errors import OlapError, counted, suggest
+from olapkit.mining.arrays import Codes, Flags, Floats
 from olapkit.mining.clustering import pictures, scores
 from olapkit.mining.clustering.describing import describe, figures_of, spell
 from olapkit.mining.clustering.models import NOISE, ClusterModel, Fit
 from olapkit.mining.clustering.rows import Rows
-from olapkit.mining.preparation.columns import Codes, Flags, Floats
 from olapkit.mining.results import Mined
 
 _MOST_LINES = 20

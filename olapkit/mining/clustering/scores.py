@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 
 from olapkit.errors import require
-from olapkit.mining.arrays import encode
+from olapkit.mining.arrays import Codes, Floats, encode
 from olapkit.mining.clustering.distances import Metric, blocks
-from olapkit.mining.preparation.columns import Codes, Floats
 
 EXACT_ROWS, _PROBES = 5_000, 2_000
 

@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from olapkit.api import Query
 from olapkit.errors import OlapError, Place, counted
+from olapkit.mining.arrays import Flags, Floats
 from olapkit.mining.clustering import fitting
 from olapkit.mining.clustering.distances import POWERS, Distance
 from olapkit.mining.clustering.models import ClusterModel
@@ -35,7 +36,7 @@ from olapkit.mining.clustering.stored import StoredPoints, StoredRows
 from olapkit.mining.clustering.stored_results import StoredClustering
 from olapkit.mining.levels import owners_of
 from olapkit.mining.methods import bad_value, method, within
-from olapkit.mining.preparation.columns import Flags, Floats, kind_of
+from olapkit.mining.preparation.columns import kind_of
 from olapkit.mining.reading import no_data, source, title
 from olapkit.mining.results import Mined
 

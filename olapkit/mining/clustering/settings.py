@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
 from olapkit.errors import OlapError, Place
+from olapkit.mining.arrays import Floats
 from olapkit.mining.clustering.distances import ANGLES, Distance
 from olapkit.mining.methods import bad_value, within
-from olapkit.mining.preparation.columns import Floats
 
 Algorithm: TypeAlias = Literal[
     "kmeans",

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
+from olapkit.mining.arrays import Floats
 from olapkit.mining.clustering.distances import Metric
 from olapkit.mining.clustering.settings import Settings
-from olapkit.mining.preparation.columns import Floats
 
 STEPS = pa.schema(
     {"row": pa.int64(), **dict.fromkeys(("squared_distance", "total", "probability"), pa.float64())}

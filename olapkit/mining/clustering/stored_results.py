@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from olapkit.mining.arrays import Floats
 from olapkit.mining.clustering import fitting, pictures, scores
 from olapkit.mining.clustering.describing import Middles, describe
 from olapkit.mining.clustering.in_engine import assigned, distinct, over, sql_kmeans
@@ -19,7 +20,7 @@ from olapkit.mining.clustering.settings import Settings
 from olapkit.mining.clustering.space import Feature
 from olapkit.mining.clustering.stored import StoredPoints, StoredRows, first, quantiles, warped
 from olapkit.mining.portable import BUCKETS, scrambled, total
-from olapkit.mining.preparation.columns import Floats, floats
+from olapkit.mining.preparation.columns import floats
 from olapkit.mining.results import Mined
 from olapkit.output import Shape
 

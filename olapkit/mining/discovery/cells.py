@@ -11,16 +11,13 @@ from numpy.typing import NDArray
 
 from olapkit.api import Query
 from olapkit.layout.tables import quote
-from olapkit.mining.arrays import encode
+from olapkit.mining.arrays import Codes, encode
 from olapkit.mining.reading import cube_of
 from olapkit.output.grid import show
 from olapkit.planning.bound import BoundLevel, literal
 from olapkit.planning.request import Grouping, Named
 from olapkit.schema.expressions import to_sql
 
-Floats: TypeAlias = NDArray[np.float64]
-Codes: TypeAlias = NDArray[np.int64]
-Flags: TypeAlias = NDArray[np.bool_]
 Cell: TypeAlias = Mapping[str, Any]
 """A member for each of some levels' columns. None is the unknown member."""
 

@@ -10,8 +10,9 @@ import numpy as np
 import pyarrow as pa
 
 from olapkit.api import Query
+from olapkit.mining.arrays import Floats
 from olapkit.mining.discovery import cells
-from olapkit.mining.discovery.cells import Axis, Cell, Floats
+from olapkit.mining.discovery.cells import Axis, Cell
 from olapkit.mining.discovery.measures import dissect
 from olapkit.mining.discovery.periods import read_periods
 from olapkit.mining.discovery.significance import adjust

@@ -10,9 +10,9 @@ import pyarrow as pa
 
 from olapkit.api import Query
 from olapkit.errors import OlapError, suggest
-from olapkit.mining.arrays import floats
+from olapkit.mining.arrays import Floats, floats
 from olapkit.mining.discovery import cells
-from olapkit.mining.discovery.cells import Axis, Floats, grouped
+from olapkit.mining.discovery.cells import Axis, grouped
 from olapkit.mining.discovery.findings import numbers
 from olapkit.mining.discovery.generalizing import Attribute, default_attributes, generalize, shrink
 from olapkit.mining.discovery.measures import COUNT, FACTS, VALUE, Measure, dissect

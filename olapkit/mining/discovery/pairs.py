@@ -9,8 +9,8 @@ import pyarrow as pa
 
 from olapkit.api import Query
 from olapkit.errors import OlapError, require
+from olapkit.mining.arrays import Floats
 from olapkit.mining.discovery import significance
-from olapkit.mining.discovery.cells import Floats
 from olapkit.mining.discovery.findings import MOST_DRAWN, Drawn, numbers
 from olapkit.mining.discovery.series import Series, read_series
 from olapkit.mining.discovery.significance import quotient

@@ -11,7 +11,8 @@ import pyarrow as pa
 from olapkit.api import Query
 from olapkit.errors import OlapError
 from olapkit.layout.tables import quote
-from olapkit.mining.discovery.cells import Axis, Codes, finest, member_texts, own_axes
+from olapkit.mining.arrays import Codes
+from olapkit.mining.discovery.cells import Axis, finest, member_texts, own_axes
 from olapkit.mining.reading import cube_of, no_data
 from olapkit.planning.request import Named
 

@@ -9,8 +9,8 @@ import pyarrow as pa
 
 from olapkit.api import Query
 from olapkit.errors import OlapError
+from olapkit.mining.arrays import Codes, Floats
 from olapkit.mining.discovery import cells
-from olapkit.mining.discovery.cells import Floats
 from olapkit.mining.discovery.findings import survey_along
 from olapkit.mining.discovery.periods import time_axis
 from olapkit.mining.discovery.survey import Survey
@@ -26,7 +26,7 @@ class Series(NamedTuple):
     values: Floats
     counts: Floats
 
-    def names(self, lines: cells.Codes) -> list[str]:
+    def names(self, lines: Codes) -> list[str]:
         """The lines' members, each with its path only if another has its label."""
         parts = []
         for axis in self.axes:

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from olapkit.api import Query
 from olapkit.errors import require
-from olapkit.mining.discovery.cells import Codes, Floats
+from olapkit.mining.arrays import Codes, Floats
 from olapkit.mining.discovery.findings import Drawn, numbers
 from olapkit.mining.discovery.series import read_series
 from olapkit.mining.discovery.significance import quotient

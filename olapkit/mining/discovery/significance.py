@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from olapkit.errors import require
-from olapkit.mining.discovery.cells import Floats
+from olapkit.mining.arrays import Floats
 
 FORMATS = {"p_value": ".1e", "q_value": ".1e"}
 

@@ -13,9 +13,9 @@ import pyarrow as pa
 
 from olapkit.api import Query
 from olapkit.errors import OlapError
-from olapkit.mining.arrays import floats
+from olapkit.mining.arrays import Codes, Floats, floats
 from olapkit.mining.discovery import cells
-from olapkit.mining.discovery.cells import Axis, Cell, Codes, Floats
+from olapkit.mining.discovery.cells import Axis, Cell
 from olapkit.mining.discovery.measures import COUNT, VALUE, Measure
 from olapkit.mining.discovery.periods import Periods
 from olapkit.mining.discovery.significance import quotient

@@ -9,12 +9,12 @@ import pyarrow as pa
 
 from olapkit.api import Query
 from olapkit.errors import OlapError, Place
-from olapkit.mining.arrays import MISSING, Coded, encode
+from olapkit.mining.arrays import MISSING, Coded, Codes, Floats, encode
 from olapkit.mining.classification.problem import MOST_CLASSES
 from olapkit.mining.classification.validation import plan_validation
 from olapkit.mining.graphs.collection import COLUMNS, Collection, one_each, read_collection
 from olapkit.mining.graphs.held_out import Algorithm, Tested, Trial
-from olapkit.mining.graphs.network import Floats, Ints, scipy
+from olapkit.mining.graphs.network import scipy
 from olapkit.mining.methods import method, within
 from olapkit.mining.reading import no_data
 from olapkit.mining.results import Mined
@@ -38,7 +38,7 @@ class Chooser:
         parts = (np.ones(len(holders), np.int8), holders, starts)
         self.holds = scipy("sparse").csr_array(parts, shape=(len(self.patterns), len(graphs)))
 
-    def choose(self, train: Ints, most: int) -> tuple[list[int], Floats]:
+    def choose(self, train: Codes, most: int) -> tuple[list[int], Floats]:
         """The best by information gain. Of patterns in the same graphs, the smallest stands."""
         classes = np.zeros((len(self.y), self.y.max() + 1))
         classes[train, self.y[train]] = 1
@@ -56,7 +56,7 @@ class Chooser:
             raise no_data("No subgraph is frequent in the training graphs.", "lower 'min_support'.")
         return list(chosen.values()), gains[list(chosen.values())]
 
-    def features(self, train: Ints, most: int) -> pa.Table:
+    def features(self, train: Codes, most: int) -> pa.Table:
         held = self.holds[self.choose(train, most)[0]].toarray().astype(np.float64)
         return pa.table({f"pattern_{at}": each for at, each in enumerate(held)})
 

@@ -15,7 +15,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from olapkit.errors import OlapError, Place
-from olapkit.mining.patterns.compiled import Ints, compiled
+from olapkit.mining.arrays import Ints
+from olapkit.mining.patterns.compiled import compiled
 
 MOST_CELLS = 100_000_000
 """The most numbers that the search holds for one pattern's embeddings, or their extensions."""

@@ -11,11 +11,11 @@ import pyarrow as pa
 
 from olapkit.api import Query
 from olapkit.errors import require
-from olapkit.mining.arrays import Coded
+from olapkit.mining.arrays import Coded, Codes
 from olapkit.mining.classification.classifier import Classifier
 from olapkit.mining.classification.estimators import refuse_quadratic
 from olapkit.mining.classification.evaluation import Evaluation
-from olapkit.mining.classification.features import Feature, Ints
+from olapkit.mining.classification.features import Feature
 from olapkit.mining.classification.learning import Learner
 from olapkit.mining.classification.problem import Problem
 from olapkit.mining.classification.results import Classification
@@ -28,7 +28,7 @@ from olapkit.mining.results import Mined
 Algorithm: TypeAlias = Literal[
     "logistic", "c45", "naive-bayes", "svm", "mlp", "knn", "random-forest", "boosting"
 ]
-Featurize: TypeAlias = Callable[[Ints], pa.Table]
+Featurize: TypeAlias = Callable[[Codes], pa.Table]
 """From the training rows to the features of all rows."""
 
 
@@ -58,7 +58,7 @@ class Trial:
         counts = (rows, len(self.y) - rows, list[str](), "", rows)
         self.problem = Problem(q, q, "class", (), (), labels.members, classes, *counts)
 
-    def fit(self, features: pa.Table, train: Ints) -> Classifier:
+    def fit(self, features: pa.Table, train: Codes) -> Classifier:
         listed = tuple(Feature(name, name, "number") for name in features.column_names)
         learner = Learner(replace(self.problem, features=listed), self.algorithm, self.settings, ())
         # The features are few, so the threads of BLAS would mostly wait for each other.
@@ -69,7 +69,7 @@ class Trial:
         self,
         featurize: Featurize,
         plan: Validation,
-        splits: Iterable[tuple[Ints, Ints]],
+        splits: Iterable[tuple[Codes, Codes]],
         goal: int | None,
     ) -> Classification:
         """Precision and recall are those of the class `goal`, or else their means."""

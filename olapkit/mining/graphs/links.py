@@ -9,8 +9,8 @@ import pyarrow as pa
 
 from olapkit.api import Query
 from olapkit.errors import OlapError
-from olapkit.mining.arrays import encode
-from olapkit.mining.graphs.network import Floats, Ints, Network, blocks, read_network, scipy, wedges
+from olapkit.mining.arrays import Codes, Floats, encode
+from olapkit.mining.graphs.network import Network, blocks, read_network, scipy, wedges
 from olapkit.mining.methods import bad_value, method, within
 from olapkit.mining.reading import no_data
 from olapkit.mining.results import Mined
@@ -33,7 +33,7 @@ class Links(Mined):
 class Neighbours:
     """Scores the pairs of a network that has just these `pairs` as links."""
 
-    def __init__(self, network: Network, pairs: Ints, score: Score) -> None:
+    def __init__(self, network: Network, pairs: Codes, score: Score) -> None:
         self.size, self.score = len(network.nodes), score
         u, v = np.divmod(pairs, self.size)
         self.matrix = network.matrix(u, v, np.ones(len(pairs)), directed=False)
@@ -43,12 +43,12 @@ class Neighbours:
         worth = {"adamic-adar": 1 / np.log(shared), "resource-allocation": 1 / shared}
         self.worth = worth.get(score, np.ones(self.size))
 
-    def of(self, pairs: Ints) -> Floats:
+    def of(self, pairs: Codes) -> Floats:
         u, v = np.divmod(pairs, self.size)
         pair, entry, _ = wedges(self.matrix, u, v)
         return self._finish(u, v, np.bincount(pair, self.worth[self.matrix.indices[entry]], len(u)))
 
-    def best(self, top: int) -> tuple[Ints, Floats]:
+    def best(self, top: int) -> tuple[Codes, Floats]:
         """The best unlinked pairs among those that share a neighbour, a block of rows at a time."""
         paths = self.matrix @ self.degrees
         if paths.sum() > MOST_PATHS:
@@ -155,8 +155,8 @@ def predict_links(
 
 
 def _trial_pairs(
-    pairs: Ints, is_known: Any, size: int, random: np.random.Generator
-) -> tuple[Ints, Ints, Ints]:
+    pairs: Codes, is_known: Any, size: int, random: np.random.Generator
+) -> tuple[Codes, Codes, Codes]:
     """Known links; and among their nodes the hidden links, and all or a sample of other pairs."""
     known, hidden = pairs[is_known], pairs[~is_known]
     nodes = np.unique(np.divmod(known, size))

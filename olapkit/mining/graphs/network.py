@@ -4,22 +4,18 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 from sqlglot import exp
 
 from olapkit.api import Query
 from olapkit.errors import OlapError, Place, require
-from olapkit.mining.arrays import Coded, encode, floats
+from olapkit.mining.arrays import Coded, Codes, Floats, encode, floats
 from olapkit.mining.reading import cube_of, level_of, no_data, read
 from olapkit.schema.model import Dimension
-
-Ints: TypeAlias = NDArray[np.int64]
-Floats: TypeAlias = NDArray[np.float64]
 
 MOST_WEDGES = 50_000_000
 _BLOCK = 2_000_000
@@ -30,8 +26,8 @@ class Network:
     """Links from `u` to `v`, which are positions in `nodes`, and their further `columns`."""
 
     nodes: pa.Array
-    u: Ints
-    v: Ints
+    u: Codes
+    v: Codes
     columns: pa.Table
     notes: list[str]
 
@@ -48,14 +44,14 @@ class Network:
             raise OlapError("bad-value", cause, "filter them out with 'where'.", Place("weight"))
         return found
 
-    def matrix(self, u: Ints, v: Ints, values: Any, *, directed: bool) -> Any:
+    def matrix(self, u: Codes, v: Codes, values: Any, *, directed: bool) -> Any:
         """A sparse matrix over the nodes, in which repeated links add up."""
         if not directed:
             back = u != v
             u, v, values = np.append(u, v[back]), np.append(v, u[back]), np.r_[values, values[back]]
         return scipy("sparse").csr_array((values, (u, v)), shape=(len(self.nodes),) * 2)
 
-    def pairs(self, u: Ints, v: Ints, *, directed: bool = False) -> Ints:
+    def pairs(self, u: Codes, v: Codes, *, directed: bool = False) -> Codes:
         """One number for each pair, which `divmod` by the number of nodes takes apart."""
         first, second = (u, v) if directed else (np.minimum(u, v), np.maximum(u, v))
         return first * len(self.nodes) + second
@@ -167,7 +163,7 @@ def origin(q: Query, name: str) -> Origin:
     return Origin(column)
 
 
-def wedges(matrix: Any, u: Ints, v: Ints) -> tuple[Ints, Ints, Ints]:
+def wedges(matrix: Any, u: Codes, v: Codes) -> tuple[Codes, Codes, Codes]:
     """For each neighbour w that a pair shares: the pair, and the entries (u, w) and (v, w).
 
     The matrix is symmetric and sorted. Each pair costs the smaller of its two degrees.
@@ -196,7 +192,7 @@ def wedges(matrix: Any, u: Ints, v: Ints) -> tuple[Ints, Ints, Ints]:
     return pair, left, right
 
 
-def blocks(costs: Any) -> list[Ints]:
+def blocks(costs: Any) -> list[Codes]:
     """Cut positions into runs whose work fits in memory."""
     cuts = np.flatnonzero(np.diff(np.cumsum(costs) // _BLOCK)) + 1
     return np.split(np.arange(len(costs)), cuts)

@@ -9,11 +9,10 @@ import numpy as np
 import pyarrow as pa
 
 from olapkit.api import Query
-from olapkit.mining.arrays import Coded
+from olapkit.mining.arrays import Coded, Codes
 from olapkit.mining.classification.results import metric_rows
 from olapkit.mining.classification.validation import plan_validation
 from olapkit.mining.graphs.held_out import Algorithm, Tested, Trial
-from olapkit.mining.graphs.network import Ints
 from olapkit.mining.graphs.signs import SIDES, Opposite, Ties, read_ties, unrated
 from olapkit.mining.methods import method, within
 from olapkit.mining.reading import no_data
@@ -82,7 +81,7 @@ def predict_signs(
         return Mined(q, table, f"Pairs without a rating: {len(asked):,}.", {"probability": ".1%"})
     hits = dict.fromkeys(_VOTES, 0)
 
-    def featurize(train: Ints) -> pa.Table:
+    def featurize(train: Codes) -> pa.Table:
         triads = ties.triads(train)
         for theory, votes in _VOTES.items():
             hits[theory] += int(np.delete((triads @ votes >= 0) == (ties.sign > 0), train).sum())
@@ -102,7 +101,7 @@ def predict_signs(
     return Tested(scores, ties.network.summary(*lines))
 
 
-def features(ties: Ties, known: Ints, triads: Ints) -> pa.Table:
+def features(ties: Ties, known: Codes, triads: Codes) -> pa.Table:
     """Logarithms of counts of `known` ties. No tie counts towards its own features."""
     columns = {f"triad_{at}": each for at, each in enumerate(triads.T)}
     columns["triads"] = triads.sum(axis=1)

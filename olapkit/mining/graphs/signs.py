@@ -12,8 +12,8 @@ import pyarrow.compute as pc
 
 from olapkit.api import Query
 from olapkit.errors import OlapError, Place, counted
-from olapkit.mining.arrays import encode, floats
-from olapkit.mining.graphs.network import Floats, Ints, Network, read_network, wedges
+from olapkit.mining.arrays import Codes, Floats, encode, floats
+from olapkit.mining.graphs.network import Network, read_network, wedges
 from olapkit.mining.reading import no_data
 
 Opposite: TypeAlias = Literal["keep", "negative", "sum", "drop"]
@@ -35,9 +35,9 @@ class Ties:
     """Distinct ties from `u` to `v`, each with a `sign` of 1 or -1, or 0 if it is unknown."""
 
     network: Network
-    u: Ints
-    v: Ints
-    sign: Ints
+    u: Codes
+    v: Codes
+    sign: Codes
 
     def __len__(self) -> int:
         return len(self.sign)
@@ -50,7 +50,7 @@ class Ties:
         ends = {"source": nodes.take(self.u[chosen]), "target": nodes.take(self.v[chosen])}
         return pa.table(ends | {"sign": self.sign[chosen]})
 
-    def triads(self, known: Any = slice(None)) -> Ints:
+    def triads(self, known: Any = slice(None)) -> Codes:
         """For each tie, its triangles with two `known` ties, by the `SIDES` of `u` and of `v`."""
         entries, count, (tie, left, right) = self._wedges
         has, side = np.zeros((4, count), bool), (self.sign[known] < 0).astype(np.int64)
@@ -60,7 +60,7 @@ class Ties:
         return np.array(counts).T
 
     @cached_property
-    def _wedges(self) -> tuple[Ints, int, tuple[Ints, Ints, Ints]]:
+    def _wedges(self) -> tuple[Codes, int, tuple[Codes, Codes, Codes]]:
         matrix = self.network.matrix(self.u, self.v, np.ones(len(self)), directed=False)
         matrix.sum_duplicates()
         both = self.network.pairs(np.r_[self.u, self.v], np.r_[self.v, self.u], directed=True)

@@ -11,8 +11,9 @@ import pyarrow as pa
 
 from olapkit.api import Query
 from olapkit.errors import OlapError, Place, require, suggest
+from olapkit.mining.arrays import Floats
 from olapkit.mining.graphs import pictures
-from olapkit.mining.graphs.network import Floats, read_network
+from olapkit.mining.graphs.network import read_network
 from olapkit.mining.methods import method, within
 from olapkit.mining.reading import no_data
 from olapkit.mining.results import Mined

@@ -12,7 +12,8 @@ import numpy as np
 import pyarrow as pa
 
 from olapkit.api import Query
-from olapkit.mining.graphs.network import Ints, scipy
+from olapkit.mining.arrays import Codes
+from olapkit.mining.graphs.network import scipy
 from olapkit.mining.graphs.signs import SIDES, Opposite, Ties, read_ties
 from olapkit.mining.methods import method
 from olapkit.mining.results import Mined
@@ -210,7 +211,7 @@ def triangles(
     return Census(q, rows, ties.network.summary(*lines), {"share": ".1%", "expected": ".1%"})
 
 
-def _odd_cycle(cover: Any, start: int, size: int) -> Ints:
+def _odd_cycle(cover: Any, start: int, size: int) -> Codes:
     """The shortest path from a node to its copy, cut to the first loop that it closes."""
     before = scipy("sparse.csgraph").breadth_first_order(cover, start, directed=False)[1]
     path, seen = [start + size], {start: 0}

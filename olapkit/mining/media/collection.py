@@ -13,10 +13,10 @@ import pyarrow as pa
 
 from olapkit.api import Query
 from olapkit.errors import counted
+from olapkit.mining.arrays import Codes, Floats
 from olapkit.mining.media.files import Folder, Medium
 from olapkit.mining.media.index import Index
 from olapkit.mining.methods import bad_value
-from olapkit.mining.preparation.columns import Codes, Floats
 from olapkit.mining.reading import no_data
 from olapkit.mining.results import Mined
 from olapkit.output.values import one_line

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
+from olapkit.mining.arrays import Floats
 from olapkit.mining.methods import bad_value
-from olapkit.mining.preparation.columns import Floats
 
 MOST_BYTES = 2 << 30
 _OUTSIDE = "outside the folder"

@@ -12,8 +12,8 @@ from typing import Any, BinaryIO, Literal, TypeAlias
 import numpy as np
 
 from olapkit.errors import require
+from olapkit.mining.arrays import Floats
 from olapkit.mining.media.files import Medium, Unreadable, reason
-from olapkit.mining.preparation.columns import Floats
 
 Family: TypeAlias = Literal["colour", "texture", "shape", "wavelet"]
 

@@ -21,8 +21,8 @@ import numpy as np
 import pyarrow as pa
 
 from olapkit.errors import OlapError, require
+from olapkit.mining.arrays import Floats
 from olapkit.mining.media.files import Folder, Medium, Unreadable, reason
-from olapkit.mining.preparation.columns import Floats
 from olapkit.output.files import replacing
 
 _SETTLED_NS = 2 * 10**9

@@ -18,14 +18,13 @@ import pyarrow.compute as pc
 
 from olapkit.api import Query
 from olapkit.errors import OlapError, Place, require
-from olapkit.mining.arrays import MISSING, encode
+from olapkit.mining.arrays import MISSING, Codes, Flags, Floats, encode
 from olapkit.mining.clustering.rows import Rows
 from olapkit.mining.media.collection import Collection, FromFiles
 from olapkit.mining.media.files import Folder, Medium, Unreadable, reason
 from olapkit.mining.media.images import IMAGES, Family, columns_of
 from olapkit.mining.media.sounds import SOUNDS, likeness
 from olapkit.mining.methods import bad_value, method, within
-from olapkit.mining.preparation.columns import Codes, Flags, Floats
 
 USUAL_K = 10
 

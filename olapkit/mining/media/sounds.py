@@ -9,8 +9,8 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from olapkit.errors import require
+from olapkit.mining.arrays import Floats
 from olapkit.mining.media.files import Medium, Unreadable
-from olapkit.mining.preparation.columns import Floats
 
 BANDS, TOP, WINDOW = 32, 16_000, 0.04
 """Bands on the mel scale up to so many hertz, from windows of so many seconds."""

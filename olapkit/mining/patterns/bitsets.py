@@ -5,7 +5,8 @@ spare, and takes the bits of the items that have no slot.
 """
 
 from olapkit.kernels.native import Pointer, Words, ahead, hot, inlined, pointer
-from olapkit.mining.patterns.compiled import BLOCK, Ints, copy_block, popcount
+from olapkit.mining.arrays import Ints
+from olapkit.mining.patterns.compiled import BLOCK, copy_block, popcount
 
 _LAST = 1 << 30
 

@@ -26,6 +26,7 @@ from olapkit.kernels.native import (
     pointer,
     scramble,
 )
+from olapkit.mining.arrays import Floats, Ints
 from olapkit.mining.patterns.baskets import Baskets
 from olapkit.mining.patterns.bitsets import (
     collect,
@@ -36,7 +37,7 @@ from olapkit.mining.patterns.bitsets import (
     sort_slots,
     width,
 )
-from olapkit.mining.patterns.compiled import BLOCK, Floats, Ints, each, empty
+from olapkit.mining.patterns.compiled import BLOCK, each, empty
 from olapkit.mining.patterns.found import (
     HEADER,
     MAX_PATTERNS,

@@ -8,9 +8,8 @@ import numpy as np
 
 from olapkit.api import Query
 from olapkit.errors import OlapError
-from olapkit.mining.arrays import MISSING
+from olapkit.mining.arrays import MISSING, Flags, Floats, Ints
 from olapkit.mining.patterns.baskets import Baskets, Lines
-from olapkit.mining.patterns.compiled import Flags, Floats, Ints
 from olapkit.mining.patterns.lists import Lists
 from olapkit.mining.patterns.subsets import random_weights
 from olapkit.mining.reading import level_of

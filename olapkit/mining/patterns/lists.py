@@ -8,7 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from olapkit.kernels.native import Codes, Words, ahead, kernel, pointer
-from olapkit.mining.patterns.compiled import Flags, Ints, compiled, empty
+from olapkit.mining.arrays import Flags, Ints
+from olapkit.mining.patterns.compiled import compiled, empty
 
 
 class Lists(NamedTuple):

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from olapkit.mining.patterns.compiled import Floats
+from olapkit.mining.arrays import Floats
 from olapkit.output.charts import COLORS, figure, label
 
 _BARS = 25

@@ -12,7 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from olapkit.kernels.native import Words
-from olapkit.mining.patterns.compiled import Floats, Ints, compiled, each
+from olapkit.mining.arrays import Floats, Ints
+from olapkit.mining.patterns.compiled import compiled, each
 from olapkit.mining.patterns.found import Limits, TooMany
 from olapkit.mining.patterns.lists import Lists
 

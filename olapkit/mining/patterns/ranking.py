@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from olapkit.kernels.native import Words, kernel, pointer
-from olapkit.mining.arrays import MISSING
-from olapkit.mining.patterns.compiled import BLOCK, Ints, each, empty, spans
+from olapkit.mining.arrays import MISSING, Ints
+from olapkit.mining.patterns.compiled import BLOCK, each, empty, spans
 from olapkit.mining.patterns.lists import Lists
 
 

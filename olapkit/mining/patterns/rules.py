@@ -10,10 +10,10 @@ import pyarrow as pa
 
 from olapkit.api import Query
 from olapkit.errors import counted, suggest
+from olapkit.mining.arrays import Flags, Ints
 from olapkit.mining.methods import bad_value, method, within
 from olapkit.mining.patterns import hierarchies, pictures
 from olapkit.mining.patterns.baskets import Baskets, Lines, read_lines
-from olapkit.mining.patterns.compiled import Flags, Ints
 from olapkit.mining.patterns.derivation import FORMATS, LEFT, RIGHT, Derived, derive
 from olapkit.mining.patterns.found import ANY_SIZE, MAX_PATTERNS, TooMany
 from olapkit.mining.patterns.itemsets import Algorithm, limits_of, search

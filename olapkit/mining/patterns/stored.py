@@ -12,9 +12,8 @@ import pyarrow.compute as pc
 from olapkit.api import Query, Result
 from olapkit.kernels.native import Words
 from olapkit.layout.tables import ROW
-from olapkit.mining.arrays import MISSING, Coded, encode
+from olapkit.mining.arrays import MISSING, Coded, Ints, encode
 from olapkit.mining.patterns.baskets import Baskets, Lines, labelled
-from olapkit.mining.patterns.compiled import Ints
 from olapkit.mining.patterns.lists import Lists
 from olapkit.mining.reading import has_cells, level_of, source, title
 from olapkit.mining.thresholds import Support, least_count

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from olapkit.kernels.native import Pointer, Words, inlined, kernel, pointer
-from olapkit.mining.patterns.compiled import Flags, Ints
+from olapkit.mining.arrays import Flags, Ints
 from olapkit.mining.patterns.found import Found
 from olapkit.mining.patterns.lists import Lists
 

@@ -9,7 +9,8 @@ from __future__ import annotations
 import numpy as np
 
 from olapkit.kernels.native import Words
-from olapkit.mining.patterns.compiled import Flags, Ints, compiled
+from olapkit.mining.arrays import Flags, Ints
+from olapkit.mining.patterns.compiled import compiled
 
 
 @compiled

@@ -12,10 +12,10 @@ import pyarrow as pa
 from olapkit.api import Query
 from olapkit.errors import OlapError, counted
 from olapkit.kernels.native import Words
+from olapkit.mining.arrays import Floats, Ints
 from olapkit.mining.methods import method, within
 from olapkit.mining.patterns import pictures
 from olapkit.mining.patterns.baskets import Baskets, read_lines
-from olapkit.mining.patterns.compiled import Floats, Ints
 from olapkit.mining.patterns.covers import best_cover
 from olapkit.mining.patterns.eclat import eclat
 from olapkit.mining.patterns.found import Limits, TooMany

@@ -11,9 +11,8 @@ import pyarrow.compute as pc
 
 from olapkit.api import Query
 from olapkit.errors import OlapError
-from olapkit.mining.arrays import MISSING, encode, floats
+from olapkit.mining.arrays import MISSING, Floats, Ints, encode, floats
 from olapkit.mining.methods import bad_value
-from olapkit.mining.patterns.compiled import Floats, Ints
 from olapkit.mining.reading import cube_of, level_of, read
 from olapkit.output.values import is_number
 

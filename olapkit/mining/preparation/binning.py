@@ -10,9 +10,10 @@ from typing import Literal
 import numpy as np
 import pyarrow as pa
 
+from olapkit.mining.arrays import Codes, Floats
 from olapkit.mining.preparation import columns as cols
 from olapkit.mining.preparation import cuts
-from olapkit.mining.preparation.columns import Codes, Floats, numbers, replace
+from olapkit.mining.preparation.columns import numbers, replace
 from olapkit.mining.preparation.steps import Step, Training, Transform, expect, figure
 
 Cutting = Literal["frequency", "width", "clusters", "entropy", "chimerge"]

@@ -5,7 +5,7 @@ import heapq
 import numba
 import numpy as np
 
-from olapkit.mining.preparation.columns import Flags, Floats
+from olapkit.mining.arrays import Flags, Floats
 
 
 @numba.njit(cache=True)  # type: ignore[untyped-decorator]

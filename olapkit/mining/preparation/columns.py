@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -12,11 +12,8 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from olapkit.errors import OlapError
+from olapkit.mining.arrays import Codes, Flags, Floats
 from olapkit.output.values import is_number as is_number
-
-Floats: TypeAlias = NDArray[np.float64]
-Codes: TypeAlias = NDArray[np.int64]
-Flags: TypeAlias = NDArray[np.bool_]
 
 
 def floats(column: Any) -> Floats:

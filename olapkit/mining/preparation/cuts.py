@@ -8,7 +8,7 @@ from itertools import pairwise
 import numpy as np
 
 from olapkit.errors import OlapError, require
-from olapkit.mining.preparation.columns import Codes, Floats
+from olapkit.mining.arrays import Codes, Floats
 
 MOST_COUNTS = 50_000_000
 MOST_CLUSTERED = 5000

@@ -12,9 +12,9 @@ import pyarrow as pa
 
 from olapkit.api import Query
 from olapkit.errors import OlapError, require
+from olapkit.mining.arrays import Codes, Floats
 from olapkit.mining.discovery.cells import group
 from olapkit.mining.methods import method
-from olapkit.mining.preparation.columns import Codes, Floats
 from olapkit.mining.reading import cube_of, has_cells, level_of
 from olapkit.mining.results import Mined
 from olapkit.mining.thresholds import Share, share

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from olapkit.errors import OlapError, require
+from olapkit.mining.arrays import Flags
 from olapkit.mining.preparation import columns as cols
 from olapkit.mining.preparation.coding import Encode
 from olapkit.mining.preparation.pipeline import Preparation
@@ -139,7 +140,7 @@ class Predict(Transform, kind="predict"):
         return f"{self.column}: missing values are predicted from {', '.join(self.reads[1:])}"
 
 
-def _model(data: Training, name: str, present: cols.Flags) -> Predict | None:
+def _model(data: Training, name: str, present: Flags) -> Predict | None:
     others = [each for each in data.columns(()) if each != name]
     rows = np.flatnonzero(present)
     if len(rows) > MODEL_ROWS:

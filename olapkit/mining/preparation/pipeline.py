@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from olapkit.api import Query
 from olapkit.errors import OlapError, Place
+from olapkit.mining.arrays import Floats
 from olapkit.mining.preparation import columns
 from olapkit.mining.preparation.reduction import Projection
 from olapkit.mining.preparation.rows import read_inputs, read_rows
@@ -82,7 +83,7 @@ class Preparation:
         names = {find_column(table, name): name for name, _ in self.inputs if name not in own}
         return _through(self.transforms, table.rename_columns(names))
 
-    def matrix(self, rows: Any) -> columns.Floats:
+    def matrix(self, rows: Any) -> Floats:
         """The prepared `features` as an array, with NaN for what is still missing."""
         table = self.apply(rows)
         return columns.matrix(table, [find_column(table, name) for name in self.features])

@@ -9,8 +9,9 @@ import numpy as np
 import pyarrow as pa
 
 from olapkit.api import Query
+from olapkit.mining.arrays import Floats
 from olapkit.mining.methods import method, within
-from olapkit.mining.preparation.columns import Floats, floats, is_number, texts
+from olapkit.mining.preparation.columns import floats, is_number, texts
 from olapkit.mining.preparation.cuts import by_width
 from olapkit.mining.preparation.rows import choose_columns
 from olapkit.mining.preparation.steps import figure

@@ -9,9 +9,9 @@ import pyarrow as pa
 
 from olapkit.api import Query
 from olapkit.layout.tables import ROW
+from olapkit.mining.arrays import Codes
 from olapkit.mining.discovery.cells import group
 from olapkit.mining.methods import bad_value, method, within
-from olapkit.mining.preparation.columns import Codes
 from olapkit.mining.preparation.rows import choose_columns
 from olapkit.mining.reading import has_cells, read, source
 from olapkit.mining.results import Mined

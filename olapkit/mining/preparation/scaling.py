@@ -10,7 +10,8 @@ from typing import Literal
 import numpy as np
 import pyarrow as pa
 
-from olapkit.mining.preparation.columns import Floats, array, known, numbers, replace
+from olapkit.mining.arrays import Floats
+from olapkit.mining.preparation.columns import array, known, numbers, replace
 from olapkit.mining.preparation.steps import Step, Training, Transform, expect, figure
 
 Scaling = Literal["z-score", "min-max", "decimal", "log", "robust"]

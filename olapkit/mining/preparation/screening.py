@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 
 from olapkit.errors import require
+from olapkit.mining.arrays import Floats
 from olapkit.mining.preparation import columns as cols
-from olapkit.mining.preparation.columns import Floats
 from olapkit.mining.preparation.steps import Step, Training, Transform, expect, figure
 
 Screening = Literal["iqr", "z-score", "mad", "mahalanobis", "lof"]

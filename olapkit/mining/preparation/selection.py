@@ -10,9 +10,9 @@ import numpy as np
 import pyarrow as pa
 
 from olapkit.errors import OlapError, require
+from olapkit.mining.arrays import Codes, Floats
 from olapkit.mining.preparation import columns as cols
 from olapkit.mining.preparation import cuts
-from olapkit.mining.preparation.columns import Codes, Floats
 from olapkit.mining.preparation.steps import Step, Training, Transform, expect
 
 Selecting = Literal["information", "chi-square", "forward", "backward", "tree"]

@@ -10,8 +10,9 @@ from typing import Any, ClassVar, Literal, get_args, get_origin, get_type_hints
 import pyarrow as pa
 
 from olapkit.errors import OlapError, suggest
+from olapkit.mining.arrays import Codes
 from olapkit.mining.methods import bad_value
-from olapkit.mining.preparation.columns import Codes, codes, is_number
+from olapkit.mining.preparation.columns import codes, is_number
 from olapkit.schema.model import spelling
 
 

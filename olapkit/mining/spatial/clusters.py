@@ -9,13 +9,13 @@ import pyarrow as pa
 
 from olapkit.api import Query
 from olapkit.errors import OlapError, counted
+from olapkit.mining.arrays import Codes, Floats
 from olapkit.mining.clustering.densities import dbscan
 from olapkit.mining.clustering.fitting import numbers_by_size
 from olapkit.mining.clustering.models import NOISE
 from olapkit.mining.clustering.settings import Settings
 from olapkit.mining.levels import owners_of
 from olapkit.mining.methods import method, within
-from olapkit.mining.preparation.columns import Codes, Floats
 from olapkit.mining.reading import no_data
 from olapkit.mining.spatial.pictures import GREY, Mapped
 from olapkit.mining.spatial.places import read_points

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from olapkit.api import Query
 from olapkit.errors import OlapError, suggest
-from olapkit.mining.preparation.columns import Flags, Floats
+from olapkit.mining.arrays import Flags, Floats
 from olapkit.mining.results import Mined
 from olapkit.mining.spatial.places import Places
 from olapkit.mining.spatial.sphere import wrapped

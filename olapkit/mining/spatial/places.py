@@ -14,9 +14,10 @@ import pyarrow as pa
 import olapkit
 from olapkit.api import Query
 from olapkit.errors import OlapError, Place, counted
+from olapkit.mining.arrays import Flags, Floats
 from olapkit.mining.clustering.rows import Rows
 from olapkit.mining.methods import bad_value
-from olapkit.mining.preparation.columns import Flags, Floats, numbers
+from olapkit.mining.preparation.columns import numbers
 from olapkit.mining.preparation.rows import choose_columns
 from olapkit.mining.reading import level_of
 from olapkit.mining.spatial import shapes

@@ -15,7 +15,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from olapkit.errors import OlapError, Place, require
-from olapkit.mining.preparation.columns import Codes, Floats
+from olapkit.mining.arrays import Codes, Floats
 from olapkit.mining.spatial.sphere import vectors, wrapped
 
 shapely = require("shapely", "mining")

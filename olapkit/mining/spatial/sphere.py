@@ -8,9 +8,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from olapkit.mining.arrays import Floats
 from olapkit.mining.clustering.distances import Metric
 from olapkit.mining.methods import bad_value
-from olapkit.mining.preparation.columns import Floats
 
 Length: TypeAlias = float | str
 """Kilometres, or a number with its unit, such as `"500 m"`."""

@@ -10,12 +10,12 @@ import pyarrow as pa
 
 from olapkit.api import Query
 from olapkit.errors import require
+from olapkit.mining.arrays import Floats
 from olapkit.mining.clustering.distances import Metric
 from olapkit.mining.clustering.means import kmeans, tuned
 from olapkit.mining.clustering.scores import members_of, silhouette
 from olapkit.mining.clustering.settings import Settings
 from olapkit.mining.methods import bad_value, within
-from olapkit.mining.preparation.columns import Floats
 from olapkit.mining.reading import no_data
 from olapkit.mining.results import Mined
 from olapkit.mining.text.corpus import Bag, Matrix, best, rows_of, tally

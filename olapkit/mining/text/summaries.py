@@ -9,8 +9,8 @@ import pyarrow as pa
 
 from olapkit.api import Query
 from olapkit.errors import counted
+from olapkit.mining.arrays import Floats
 from olapkit.mining.methods import method, within
-from olapkit.mining.preparation.columns import Floats
 from olapkit.mining.reading import has_cells
 from olapkit.mining.results import Mined
 from olapkit.mining.text.corpus import Indices, Matrix, bag_of, best, read_corpus, rows_of, sparse

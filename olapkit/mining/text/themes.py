@@ -10,10 +10,10 @@ import pyarrow as pa
 
 from olapkit.api import Query
 from olapkit.errors import OlapError, Place
+from olapkit.mining.arrays import Floats
 from olapkit.mining.clustering.means import tuned
 from olapkit.mining.clustering.scores import agreement
 from olapkit.mining.methods import bad_value, method, within
-from olapkit.mining.preparation.columns import Floats
 from olapkit.mining.results import Mined
 from olapkit.mining.text.corpus import Bag, read_corpus
 from olapkit.mining.text.grouping import MOST_GROUPS, Grouping, Shown, singular_vectors

@@ -13,8 +13,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from olapkit.mining.arrays import MISSING, Coded, encode
-from olapkit.mining.patterns.compiled import Flags, Ints, compiled
+from olapkit.mining.arrays import MISSING, Coded, Flags, Ints, encode
+from olapkit.mining.patterns.compiled import compiled
 from olapkit.mining.web.requests import Requests, host_of, matches
 
 INFERRED = -1

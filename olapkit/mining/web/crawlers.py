@@ -9,9 +9,8 @@ import pyarrow as pa
 
 from olapkit.api import Query
 from olapkit.errors import counted, require
-from olapkit.mining.arrays import Coded
+from olapkit.mining.arrays import Coded, Flags, Ints
 from olapkit.mining.methods import method
-from olapkit.mining.patterns.compiled import Flags, Ints
 from olapkit.mining.results import Mined
 from olapkit.mining.web.requests import SECOND, Requests, matches, read_requests, reads_log
 

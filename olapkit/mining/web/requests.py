@@ -13,9 +13,8 @@ import pyarrow.compute as pc
 from olapkit.api import Query
 from olapkit.errors import OlapError, Place, suggest
 from olapkit.kernels.native import Words
-from olapkit.mining.arrays import MISSING, Coded, encode
+from olapkit.mining.arrays import MISSING, Coded, Flags, Ints, encode
 from olapkit.mining.methods import bad_value
-from olapkit.mining.patterns.compiled import Flags, Ints
 from olapkit.mining.reading import has_cells, level_of, read
 from olapkit.mining.text.helps import explained
 from olapkit.planning.request import Named

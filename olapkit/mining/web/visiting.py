@@ -11,9 +11,8 @@ import pyarrow as pa
 
 from olapkit.api import Query
 from olapkit.errors import counted
-from olapkit.mining.arrays import MISSING
+from olapkit.mining.arrays import MISSING, Ints
 from olapkit.mining.methods import method
-from olapkit.mining.patterns.compiled import Ints
 from olapkit.mining.patterns.lists import Lists
 from olapkit.mining.patterns.timelines import Timeline
 from olapkit.mining.results import Mined
