@@ -11,8 +11,8 @@ import pyarrow as pa
 from olapkit.api import Query
 from olapkit.errors import OlapError, Place, suggest
 from olapkit.mining.arrays import Floats, encode, floats
+from olapkit.mining.columns import is_number
 from olapkit.mining.methods import bad_value, method, within
-from olapkit.mining.preparation.columns import is_number
 from olapkit.mining.preparation.rows import choose_columns
 from olapkit.mining.reading import no_data, source
 from olapkit.mining.results import Mined

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from olapkit.mining.arrays import Codes, Floats
 from olapkit.mining.classification.features import Members, as_matrix, members_of, normalized
-from olapkit.mining.preparation.columns import codes, floats
+from olapkit.mining.columns import codes, floats
 
 
 @dataclass(frozen=True)

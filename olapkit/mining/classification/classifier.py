@@ -18,10 +18,9 @@ from olapkit.mining.classification.estimators import Estimator
 from olapkit.mining.classification.features import Feature
 from olapkit.mining.classification.networks import Network
 from olapkit.mining.classification.trees import Tree
+from olapkit.mining.columns import find_column, texts
 from olapkit.mining.model_files import read_model, write_model
 from olapkit.mining.preparation import Preparation
-from olapkit.mining.preparation.columns import texts
-from olapkit.mining.preparation.steps import find_column
 
 Learned: TypeAlias = Tree | NaiveBayes | RuleList | Network | Estimator
 

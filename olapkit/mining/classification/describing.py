@@ -18,7 +18,7 @@ from olapkit.mining.classification.features import as_matrix, normalized
 from olapkit.mining.classification.networks import Network
 from olapkit.mining.classification.rules import Condition
 from olapkit.mining.classification.trees import LEAF, Tree
-from olapkit.mining.preparation.columns import texts
+from olapkit.mining.columns import texts
 from olapkit.output.values import one_line
 
 T = TypeVar("T")

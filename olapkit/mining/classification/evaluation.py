@@ -16,8 +16,8 @@ from olapkit.mining.classification.learning import Learner
 from olapkit.mining.classification.problem import Problem
 from olapkit.mining.classification.scoring import ClassScores, Metrics, NumberScores
 from olapkit.mining.classification.validation import Validation
+from olapkit.mining.columns import codes
 from olapkit.mining.portable import scrambled
-from olapkit.mining.preparation.columns import codes
 from olapkit.mining.reading import no_data
 
 _KEPT_ROWS = 2000

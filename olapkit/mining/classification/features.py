@@ -14,9 +14,8 @@ from sqlglot import exp
 
 from olapkit.errors import OlapError
 from olapkit.mining.arrays import Floats
+from olapkit.mining.columns import codes, figure, floats, is_number, kind_of, texts
 from olapkit.mining.portable import days, finite
-from olapkit.mining.preparation.columns import codes, floats, is_number, kind_of, texts
-from olapkit.mining.preparation.steps import figure
 
 Kind: TypeAlias = Literal["number", "date", "category"]
 Members: TypeAlias = Mapping[str, Sequence[str] | None]

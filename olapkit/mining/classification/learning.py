@@ -19,8 +19,8 @@ from olapkit.mining.classification.networks import Network
 from olapkit.mining.classification.problem import Problem
 from olapkit.mining.classification.ripper import ripper
 from olapkit.mining.classification.settings import FOR_BOTH, Settings
+from olapkit.mining.columns import compact
 from olapkit.mining.preparation import Discretize, Preparation, Step
-from olapkit.mining.preparation.columns import compact
 
 _ESTIMATORS = (*FOR_BOTH, "logistic", "regression")
 _FEW_ROWS = 10_000

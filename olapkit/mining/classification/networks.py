@@ -19,8 +19,8 @@ from olapkit.errors import OlapError, Place, require
 from olapkit.mining.arrays import Codes, Floats
 from olapkit.mining.classification.features import Members, as_matrix, members_of, normalized
 from olapkit.mining.classification.settings import Settings
+from olapkit.mining.columns import find_column
 from olapkit.mining.methods import bad_value
-from olapkit.mining.preparation.steps import find_column
 
 _MOST_PARENTS = 3
 _MOST_ENTRIES = 10_000_000

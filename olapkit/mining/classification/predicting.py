@@ -13,9 +13,9 @@ from olapkit.errors import OlapError, Place
 from olapkit.layout.tables import ROW
 from olapkit.mining.arrays import Floats
 from olapkit.mining.classification.classifier import Classifier
+from olapkit.mining.columns import kind_of
 from olapkit.mining.levels import Electorate, owners_of
 from olapkit.mining.methods import bad_value, method
-from olapkit.mining.preparation.columns import kind_of
 from olapkit.mining.preparation.rows import choose_columns
 from olapkit.mining.reading import cube_of, has_cells, source
 from olapkit.mining.results import Mined

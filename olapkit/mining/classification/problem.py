@@ -15,10 +15,10 @@ from olapkit.layout.tables import ROW
 from olapkit.mining.arrays import Codes, Floats
 from olapkit.mining.classification.features import Feature
 from olapkit.mining.classification.leaks import default_features, owner_of
+from olapkit.mining.columns import codes, floats, kind_of
 from olapkit.mining.keys import is_id, seldom_repeats
 from olapkit.mining.methods import bad_value
 from olapkit.mining.portable import scrambled
-from olapkit.mining.preparation.columns import codes, floats, kind_of
 from olapkit.mining.preparation.rows import choose_columns
 from olapkit.mining.reading import has_cells, no_data, source
 

@@ -15,8 +15,8 @@ from olapkit.mining.classification.bayes import NaiveBayes
 from olapkit.mining.classification.features import Members, literal
 from olapkit.mining.classification.problem import Problem
 from olapkit.mining.classification.trees import LEAF, STRIDE, Tree
+from olapkit.mining.columns import codes, floats
 from olapkit.mining.portable import double, scrambled
-from olapkit.mining.preparation.columns import codes, floats
 
 MOST_MEMBERS = 10_000
 _MOST_STEPS = 1000

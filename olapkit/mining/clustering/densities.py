@@ -17,8 +17,8 @@ from olapkit.mining.clustering.models import NOISE, Fit, Grid, Nearest
 from olapkit.mining.clustering.scores import elbow
 from olapkit.mining.clustering.settings import MOST_ROWS, Settings, refuse_pairs
 from olapkit.mining.clustering.space import Space
+from olapkit.mining.columns import array
 from olapkit.mining.methods import within
-from olapkit.mining.preparation.columns import array
 
 MOST_NEIGHBOURS = 200_000_000
 MOST_AXES = 6

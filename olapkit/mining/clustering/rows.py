@@ -13,11 +13,10 @@ import pyarrow.compute as pc
 
 from olapkit.api import Query
 from olapkit.mining.arrays import Flags, Floats
+from olapkit.mining.columns import find_column, kind_of, texts
 from olapkit.mining.keys import is_id, seldom_repeats
 from olapkit.mining.levels import Electorate
-from olapkit.mining.preparation.columns import kind_of, texts
 from olapkit.mining.preparation.rows import choose_columns, read_rows
-from olapkit.mining.preparation.steps import find_column
 from olapkit.mining.reading import cube_of, has_cells, level_of, read
 from olapkit.planning.request import Named
 

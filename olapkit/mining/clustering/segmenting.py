@@ -34,9 +34,9 @@ from olapkit.mining.clustering.settings import (
 from olapkit.mining.clustering.space import Feature, Scaling, Space
 from olapkit.mining.clustering.stored import StoredPoints, StoredRows
 from olapkit.mining.clustering.stored_results import StoredClustering
+from olapkit.mining.columns import kind_of
 from olapkit.mining.levels import owners_of
 from olapkit.mining.methods import bad_value, method, within
-from olapkit.mining.preparation.columns import kind_of
 from olapkit.mining.reading import no_data, source, title
 from olapkit.mining.results import Mined
 

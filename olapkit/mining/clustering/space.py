@@ -14,8 +14,8 @@ import pyarrow.compute as pc
 from olapkit.errors import OlapError
 from olapkit.mining.arrays import Floats
 from olapkit.mining.clustering.distances import ANGLES, Distance, Metric, blocks
+from olapkit.mining.columns import codes, kind_of, tally, texts
 from olapkit.mining.methods import bad_value
-from olapkit.mining.preparation.columns import codes, kind_of, tally, texts
 
 Scaling: TypeAlias = Literal["z-score", "min-max", "robust", "log", "none"]
 Kind: TypeAlias = Literal["number", "date", "ordinal", "flag", "category"]

@@ -19,8 +19,8 @@ from olapkit.mining.clustering.results import Clustering
 from olapkit.mining.clustering.settings import Settings
 from olapkit.mining.clustering.space import Feature
 from olapkit.mining.clustering.stored import StoredPoints, StoredRows, first, quantiles, warped
+from olapkit.mining.columns import floats
 from olapkit.mining.portable import BUCKETS, scrambled, total
-from olapkit.mining.preparation.columns import floats
 from olapkit.mining.results import Mined
 from olapkit.output import Shape
 

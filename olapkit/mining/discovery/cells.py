@@ -5,15 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-import numpy as np
-import pyarrow as pa
-from numpy.typing import NDArray
-
 from olapkit.api import Query
 from olapkit.layout.tables import quote
-from olapkit.mining.arrays import Codes, encode
+from olapkit.mining.columns import path_text
 from olapkit.mining.reading import cube_of
-from olapkit.output.grid import show
 from olapkit.planning.bound import BoundLevel, literal
 from olapkit.planning.request import Grouping, Named
 from olapkit.schema.expressions import to_sql
@@ -110,47 +105,7 @@ def describe(axes: Iterable[Axis], cell: Cell) -> str:
     return ", ".join(named) or "(all)"
 
 
-def path_text(members: Iterable[Any]) -> str:
-    return " > ".join("(unknown)" if each is None else show(each) for each in members)
-
-
-def member_texts(table: pa.Table, names: Sequence[str]) -> list[str]:
-    rows = zip(*(table[name].to_pylist() for name in names), strict=True)
-    return [path_text(row) for row in rows] if names else ["(all)"] * table.num_rows
-
-
 def overlap(one: Cell, other: Cell) -> bool:
     """Whether two cells have a member in common, and differ in none."""
     shared = one.keys() & other.keys()
     return bool(shared) and all(one[name] == other[name] for name in shared)
-
-
-def group(table: pa.Table, names: Sequence[str]) -> tuple[Codes, Codes]:
-    """Each row's group by the named columns, and each group's first row. NULL meets NULL."""
-    return combine([encode(table[name]).codes + 1 for name in names], table.num_rows)
-
-
-def combine(columns: Iterable[NDArray[np.integer[Any]]], size: int) -> tuple[Codes, Codes]:
-    """Groups of equal codes, numbered in the order in which they first occur."""
-    codes, span = np.zeros(size, np.int64), 1
-    for column in columns:
-        width = int(column.max(initial=0)) + 1
-        codes, span = codes * width + column, span * width
-        if span > 4 * size + 1024:
-            distinct, codes = np.unique(codes, return_inverse=True)
-            span = len(distinct)
-    firsts = np.full(span, size)
-    np.minimum.at(firsts, codes, np.arange(size))
-    firsts = np.sort(firsts[firsts < size])
-    numbers = np.zeros(span, np.int64)
-    numbers[codes[firsts]] = np.arange(len(firsts))
-    return numbers[codes], firsts
-
-
-def positions(table: pa.Table, among: pa.Table, names: Sequence[str]) -> Codes:
-    """Where each row of `table` is among some distinct rows, or -1."""
-    both = pa.concat_tables(
-        [among.select(names), table.select(names)], promote_options="permissive"
-    )
-    found = group(both, names)[0][among.num_rows :]
-    return np.where(found < among.num_rows, found, -1)

@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from olapkit.api import Query
 from olapkit.errors import OlapError, suggest
+from olapkit.mining.columns import member_texts
 from olapkit.mining.discovery import cells, contrasts, significance
 from olapkit.mining.discovery.cells import Axis, Cell
 from olapkit.mining.discovery.contrasts import Contrast
@@ -127,7 +128,7 @@ def explain_change(
 
 
 def _two_periods(periods: Periods, before: Any, after: Any) -> tuple[list[int], list[str]]:
-    texts, labels = periods.texts, cells.member_texts(periods.members, [periods.axis.name])
+    texts, labels = periods.texts, member_texts(periods.members, [periods.axis.name])
 
     def find(name: str, member: Any) -> int:
         text = str(member).strip().lower()

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from olapkit.mining.arrays import Codes, Flags, Floats
-from olapkit.mining.discovery.cells import columns_of, combine, positions
+from olapkit.mining.arrays import Codes, Flags, Floats, combine, positions
+from olapkit.mining.discovery.cells import columns_of
 from olapkit.mining.discovery.measures import Measure
 from olapkit.mining.discovery.significance import Noise, quotient, two_sided
 from olapkit.mining.discovery.survey import Slab

@@ -8,13 +8,13 @@ from typing import Any
 import pyarrow as pa
 
 from olapkit.api import Query
+from olapkit.mining.columns import array
 from olapkit.mining.discovery import cells, expectations, significance
 from olapkit.mining.discovery.findings import (
     MOST_DRAWN,
     Drawn,
     Finding,
     Shortlist,
-    numbers,
     search,
     survey_along,
 )
@@ -72,10 +72,10 @@ def exceptions(
     columns = shortlist.naming(found) | {name: when[name] for name in when.column_names}
     columns |= {
         measure.name: _exact(q, survey, found, whole),
-        "expected": numbers([each.figures["expected"][each.period] for each in found]),
-        "score": numbers([each.figures["scores"][each.period] for each in found]),
-        "p_value": numbers([each.p_value for each in found]),
-        "q_value": numbers([each.q_value for each in found]),
+        "expected": array([each.figures["expected"][each.period] for each in found]),
+        "score": array([each.figures["scores"][each.period] for each in found]),
+        "p_value": array([each.p_value for each in found]),
+        "q_value": array([each.q_value for each in found]),
     }
     formats = {"expected": measure.format or ",.2f", "score": "+.1f", **significance.FORMATS}
     formats |= {measure.name: measure.format} if measure.format else {}

@@ -13,8 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from olapkit.mining.arrays import Codes, Flags, Floats
-from olapkit.mining.discovery.cells import combine
+from olapkit.mining.arrays import Codes, Flags, Floats, combine
 from olapkit.mining.discovery.measures import Measure
 from olapkit.mining.discovery.periods import Periods
 from olapkit.mining.discovery.significance import Noise, quotient

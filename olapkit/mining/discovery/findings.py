@@ -190,8 +190,3 @@ class Shortlist:
             else "."
         )
         return "\n".join([lead + tail, *notes])
-
-
-def numbers(values: Sequence[Any]) -> pa.Array:
-    """Floats, with NULL for NaN."""
-    return pa.array(np.array(values, float), pa.float64(), from_pandas=True)

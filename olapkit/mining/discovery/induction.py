@@ -10,10 +10,10 @@ import pyarrow as pa
 
 from olapkit.api import Query
 from olapkit.errors import OlapError, suggest
-from olapkit.mining.arrays import Floats, floats
+from olapkit.mining.arrays import Floats, floats, group, positions
+from olapkit.mining.columns import array, member_texts
 from olapkit.mining.discovery import cells
 from olapkit.mining.discovery.cells import Axis, grouped
-from olapkit.mining.discovery.findings import numbers
 from olapkit.mining.discovery.generalizing import Attribute, default_attributes, generalize, shrink
 from olapkit.mining.discovery.measures import COUNT, FACTS, VALUE, Measure, dissect
 from olapkit.mining.discovery.significance import quotient
@@ -87,7 +87,7 @@ def characterize(
     total = floats(weight.asked(facts).to_arrow()[VALUE], weight.name)
     shares = quotient(floats(table[VALUE], weight.name), total)
     order = np.argsort(-shares, kind="stable")
-    table = _shown(table, q).append_column("t_weight", numbers(list(shares))).take(order)
+    table = _shown(table, q).append_column("t_weight", array(shares)).take(order)
     size = sum(table["count"].to_pylist())
     summary = f"{size:,} facts in {len(order):,} tuples, weighted by {weight.name}."
     found = Description(
@@ -147,7 +147,7 @@ def discriminate(
         """The wholes come from their own facts, as distinct counts do not add up."""
         totals = weight.asked(grouped(facts, wholes)).to_arrow()
         places = (
-            cells.positions(table, totals, cells.columns_of(wholes))
+            positions(table, totals, cells.columns_of(wholes))
             if wholes
             else np.zeros(len(table), int)
         )
@@ -157,8 +157,8 @@ def discriminate(
 
     t, d = share_of([classes]), share_of(axes)
     order = np.lexsort((-t, np.array([names.index(name) for name in table["class"].to_pylist()])))
-    table = _shown(table, q).append_column("t_weight", numbers(list(t)))
-    table = table.append_column("d_weight", numbers(list(d))).take(order)
+    table = _shown(table, q).append_column("t_weight", array(t))
+    table = table.append_column("d_weight", array(d)).take(order)
     summary = f"Classes of {own.name}: {', '.join(names)}. Weighted by {weight.name}."
     formats = {**q.shape.formats, "t_weight": ".1%", "d_weight": ".1%"}
     found = Description(q, table, "\n".join([summary, *notes]), formats)
@@ -190,7 +190,7 @@ def _classes(
     """The facts that have one of the classes, the class as a level, and the classes' names."""
     facts = facts.where(f"{axis.sql[axis.name]} IS NOT NULL")
     members = axis.group(facts).measures(_count="count(*)").to_arrow()
-    labels, paths = (cells.member_texts(members, names) for names in ([axis.name], axis.columns))
+    labels, paths = (member_texts(members, names) for names in ([axis.name], axis.columns))
     names = labels if len(set(labels)) == len(labels) else paths
 
     def find(parameter: str, member: Any) -> int:
@@ -259,7 +259,7 @@ def _relevance(facts: Query, classes: Axis, axis: Axis) -> float:
     shares = floats(table[COUNT], COUNT) / floats(table[COUNT], COUNT).sum()
 
     def entropy(*axes: Axis) -> float:
-        merged = np.bincount(cells.group(table, cells.columns_of(axes))[0], shares)
+        merged = np.bincount(group(table, cells.columns_of(axes))[0], shares)
         return float(-(merged * np.log2(merged)).sum())
 
     return max(

@@ -10,8 +10,9 @@ import pyarrow as pa
 from olapkit.api import Query
 from olapkit.errors import OlapError, require
 from olapkit.mining.arrays import Floats
+from olapkit.mining.columns import array
 from olapkit.mining.discovery import significance
-from olapkit.mining.discovery.findings import MOST_DRAWN, Drawn, numbers
+from olapkit.mining.discovery.findings import MOST_DRAWN, Drawn
 from olapkit.mining.discovery.series import Series, read_series
 from olapkit.mining.discovery.significance import quotient
 from olapkit.mining.methods import method, within
@@ -74,9 +75,9 @@ def comovements(
             "first": pa.array(names[0], pa.string()),
             "second": pa.array(names[1], pa.string()),
             "direction": pa.array(np.where(r[best] > 0, "together", "opposite"), pa.string()),
-            "correlation": numbers(list(r[best])),
-            "p_value": numbers(list(p_values[best])),
-            "q_value": numbers(list(q_values[best])),
+            "correlation": array(r[best]),
+            "p_value": array(p_values[best]),
+            "q_value": array(q_values[best]),
         }
     )
     beside = ", beyond what they share with the total," if relative else ""

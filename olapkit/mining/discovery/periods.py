@@ -12,7 +12,8 @@ from olapkit.api import Query
 from olapkit.errors import OlapError
 from olapkit.layout.tables import quote
 from olapkit.mining.arrays import Codes
-from olapkit.mining.discovery.cells import Axis, finest, member_texts, own_axes
+from olapkit.mining.columns import member_texts
+from olapkit.mining.discovery.cells import Axis, finest, own_axes
 from olapkit.mining.reading import cube_of, no_data
 from olapkit.planning.request import Named
 

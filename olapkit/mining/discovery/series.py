@@ -9,7 +9,8 @@ import pyarrow as pa
 
 from olapkit.api import Query
 from olapkit.errors import OlapError
-from olapkit.mining.arrays import Codes, Floats
+from olapkit.mining.arrays import Codes, Floats, group
+from olapkit.mining.columns import member_texts
 from olapkit.mining.discovery import cells
 from olapkit.mining.discovery.findings import survey_along
 from olapkit.mining.discovery.periods import time_axis
@@ -30,11 +31,9 @@ class Series(NamedTuple):
         """The lines' members, each with its path only if another has its label."""
         parts = []
         for axis in self.axes:
-            distinct = (
-                len(cells.group(self.members, names)[1]) for names in ([axis.name], axis.columns)
-            )
+            distinct = (len(group(self.members, names)[1]) for names in ([axis.name], axis.columns))
             shown = [axis.name] if len(set(distinct)) == 1 else axis.columns
-            parts.append(cells.member_texts(self.members.take(lines), shown))
+            parts.append(member_texts(self.members.take(lines), shown))
         return [", ".join(each) for each in zip(*parts, strict=True)]
 
 

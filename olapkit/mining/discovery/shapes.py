@@ -8,7 +8,8 @@ import pyarrow as pa
 from olapkit.api import Query
 from olapkit.errors import require
 from olapkit.mining.arrays import Codes, Floats
-from olapkit.mining.discovery.findings import Drawn, numbers
+from olapkit.mining.columns import array
+from olapkit.mining.discovery.findings import Drawn
 from olapkit.mining.discovery.series import read_series
 from olapkit.mining.discovery.significance import quotient
 from olapkit.mining.methods import method, within
@@ -53,7 +54,7 @@ def trajectories(
     order = np.lexsort((-similarity.round(9), labels))
     members = series.members.take(order)
     table = members.append_column("cluster", pa.array(labels[order]))
-    table = table.append_column("similarity", numbers(list(similarity[order])))
+    table = table.append_column("similarity", array(similarity[order]))
     texts = series.survey.periods.texts
     lines = [
         f"Cluster {at}: {(labels == at).sum():,} series, "

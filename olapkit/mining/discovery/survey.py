@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from olapkit.api import Query
 from olapkit.errors import OlapError
-from olapkit.mining.arrays import Codes, Floats, floats
+from olapkit.mining.arrays import Codes, Floats, combine, floats, group, positions
 from olapkit.mining.discovery import cells
 from olapkit.mining.discovery.cells import Axis, Cell
 from olapkit.mining.discovery.measures import COUNT, VALUE, Measure
@@ -169,7 +169,7 @@ class Survey:
             q = q.where(" OR ".join(f"({cells.condition(axes, cell)})" for cell in chosen))
         table, names = self.measure.asked(q).to_arrow(), cells.columns_of(axes)
         wanted = pa.Table.from_pylist([dict(cell) for cell in chosen], table.select(names).schema)
-        places = cells.positions(wanted, table, names)
+        places = positions(wanted, table, names)
         values = table[VALUE].take(pa.array(places, mask=places < 0))
         return (values.fill_null(0) if self.measure.is_amount else values).to_pylist(), values.type
 
@@ -179,9 +179,9 @@ class _Reading:
 
     def __init__(self, survey: Survey, table: pa.Table, axes: Sequence[Axis]) -> None:
         self.measure, self.width, time = survey.measure, len(survey.periods), survey.periods.axis
-        times = cells.positions(table, survey.periods.members, time.columns)
+        times = positions(table, survey.periods.members, time.columns)
         self.table, self.times = table.filter(times >= 0), times[times >= 0]
-        self.codes = {axis.name: cells.group(self.table, axis.columns)[0] for axis in axes}
+        self.codes = {axis.name: group(self.table, axis.columns)[0] for axis in axes}
         self.sums = {
             name: self._numbers(f"_{name}") for name in self.measure.parts(squares=survey.squares)
         }
@@ -191,7 +191,7 @@ class _Reading:
         return np.nan_to_num(floats(self.table[name], name), posinf=0, neginf=0)
 
     def slab(self, axes: Cuboid, hides: bool = False) -> Slab:
-        lines, firsts = cells.combine([self.codes[each.name] for each in axes], len(self.times))
+        lines, firsts = combine([self.codes[each.name] for each in axes], len(self.times))
         shape = (len(firsts) if axes else 1, self.width)
         if shape[0] * shape[1] > MOST_CELLS:
             cause = f"{shape[0]:,} series of {shape[1]:,} periods are over {MOST_CELLS:,} cells."

@@ -10,12 +10,12 @@ import pyarrow as pa
 from olapkit.api import Query
 from olapkit.errors import require
 from olapkit.mining.arrays import Floats
+from olapkit.mining.columns import array
 from olapkit.mining.discovery import cells, significance
 from olapkit.mining.discovery.findings import (
     MOST_DRAWN,
     Drawn,
     Shortlist,
-    numbers,
     search,
     survey_along,
 )
@@ -85,13 +85,11 @@ def trends(
             ["rising" if f.sign > 0 else "falling" if f.sign else "level" for f in found],
             pa.string(),
         ),
-        "tau": numbers([each.figures["tau"] for each in found]),
-        "slope": numbers(list(slopes)),
-        "growth": numbers(
-            list(quotient(slopes, [np.nanmean(np.abs(f.figures["values"])) for f in found]))
-        ),
-        "p_value": numbers([each.p_value for each in found]),
-        "q_value": numbers([each.q_value for each in found]),
+        "tau": array([each.figures["tau"] for each in found]),
+        "slope": array(slopes),
+        "growth": array(quotient(slopes, [np.nanmean(np.abs(f.figures["values"])) for f in found])),
+        "p_value": array([each.p_value for each in found]),
+        "q_value": array([each.q_value for each in found]),
     }
     slope = (
         "+.3%"

@@ -11,9 +11,9 @@ import pyarrow as pa
 
 from olapkit.api import Query
 from olapkit.errors import OlapError, Place
-from olapkit.mining.arrays import MISSING, Coded, encode
+from olapkit.mining.arrays import MISSING, Coded, encode, encode_together
 from olapkit.mining.graphs import gspan
-from olapkit.mining.graphs.network import encode_ends, encode_together
+from olapkit.mining.graphs.network import encode_ends
 from olapkit.mining.methods import within
 from olapkit.mining.reading import level_of, no_data, read
 

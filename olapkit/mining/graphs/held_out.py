@@ -22,7 +22,7 @@ from olapkit.mining.classification.results import Classification
 from olapkit.mining.classification.scoring import ClassScores
 from olapkit.mining.classification.settings import Settings
 from olapkit.mining.classification.validation import Validation
-from olapkit.mining.preparation.columns import texts
+from olapkit.mining.columns import texts
 from olapkit.mining.results import Mined
 
 Algorithm: TypeAlias = Literal[

@@ -13,7 +13,7 @@ from sqlglot import exp
 
 from olapkit.api import Query
 from olapkit.errors import OlapError, Place, require
-from olapkit.mining.arrays import Coded, Codes, Floats, encode, floats
+from olapkit.mining.arrays import Coded, Codes, Floats, encode_together, floats
 from olapkit.mining.reading import cube_of, level_of, no_data, read
 from olapkit.schema.model import Dimension
 
@@ -118,26 +118,6 @@ def _named_alike(q: Query, names: tuple[str, str], ends: list[Any]) -> list[Any]
         at = pc.index_in(end, pa.array(list(own), end.type))
         renamed.append(pa.chunked_array([new], pa.string()).take(at))
     return renamed
-
-
-def encode_together(first: pa.ChunkedArray, second: pa.ChunkedArray) -> Coded:
-    """Code two columns, end to end."""
-    return encode(end_to_end(first, second))
-
-
-def end_to_end(*columns: pa.ChunkedArray) -> pa.ChunkedArray:
-    """One column of all the values, in which 2 is 2.0. It is text if their types do not mix."""
-    scales = [each.type.scale for each in columns if pa.types.is_decimal(each.type)]
-    try:
-        # Arrow would fit integers into a decimal that is too narrow for them.
-        widened = (
-            each.cast(pa.decimal128(38, max(scales))) if pa.types.is_integer(each.type) else each
-            for each in columns
-        )
-        tables = [pa.table({"end": each}) for each in (widened if scales else columns)]
-        return pa.concat_tables(tables, promote_options="permissive")["end"]
-    except pa.ArrowException:
-        return pa.chunked_array([each.cast(pa.string()) for each in columns])
 
 
 class Origin(NamedTuple):

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from olapkit.api import Query
 from olapkit.errors import counted
 from olapkit.kernels.native import Words
-from olapkit.mining.arrays import MISSING, Coded, encode, floats
+from olapkit.mining.arrays import MISSING, Coded, combined, encode, floats
 from olapkit.mining.methods import bad_value, within
 from olapkit.mining.patterns.compiled import each
 from olapkit.mining.patterns.lists import Lists
@@ -114,21 +114,6 @@ def read_lines(
 
     baskets, *coded = each(code, range(-1, len(items)))
     return Lines(baskets, dict(zip(map(title, items), coded, strict=True)))
-
-
-def combined(columns: Sequence[pa.ChunkedArray]) -> Coded:
-    """Code several columns as one, which is missing where any of them is."""
-    parts = [encode(column) for column in columns]
-    if len(parts) == 1:
-        return parts[0]
-    codes = parts[0].codes
-    for part in parts[1:]:
-        pairs = codes.astype(np.int64) * len(part.members) + part.codes
-        codes, distinct = encode(pa.array(pairs, mask=(codes < 0) | (part.codes < 0)))
-    examples = np.zeros(len(distinct) + 1, np.int64)
-    examples[codes] = np.arange(len(codes))
-    labels = [part.decode(part.codes[examples[:-1]]).cast(pa.string()) for part in parts]
-    return Coded(codes, pc.binary_join_element_wise(*labels, ", "))
 
 
 def labelled(name: str, members: pa.Array) -> pa.Array:

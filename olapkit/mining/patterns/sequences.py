@@ -11,10 +11,9 @@ import pyarrow as pa
 
 from olapkit.api import Query
 from olapkit.errors import counted
-from olapkit.mining.arrays import MISSING, Ints, encode
+from olapkit.mining.arrays import MISSING, Ints, combined, encode
 from olapkit.mining.methods import bad_value, method, within
 from olapkit.mining.patterns import pictures
-from olapkit.mining.patterns.baskets import combined
 from olapkit.mining.patterns.found import ANY_SIZE, MAX_PATTERNS
 from olapkit.mining.patterns.itemsets import limits_of
 from olapkit.mining.patterns.lists import Lists

@@ -12,10 +12,10 @@ import pyarrow as pa
 
 from olapkit.api import Query
 from olapkit.errors import OlapError, counted
-from olapkit.mining.arrays import MISSING, Floats, Ints, floats
+from olapkit.mining.arrays import MISSING, Floats, Ints, combined, floats
 from olapkit.mining.methods import bad_value, method, within
 from olapkit.mining.patterns import pictures
-from olapkit.mining.patterns.baskets import Baskets, combined
+from olapkit.mining.patterns.baskets import Baskets
 from olapkit.mining.patterns.derivation import FORMATS, LEFT, RIGHT, derive
 from olapkit.mining.patterns.eclat import eclat
 from olapkit.mining.patterns.found import MAX_PATTERNS

@@ -10,11 +10,11 @@ from typing import Literal
 import numpy as np
 import pyarrow as pa
 
+from olapkit.mining import columns as cols
 from olapkit.mining.arrays import Codes, Floats
-from olapkit.mining.preparation import columns as cols
+from olapkit.mining.columns import figure, numbers, replace
 from olapkit.mining.preparation import cuts
-from olapkit.mining.preparation.columns import numbers, replace
-from olapkit.mining.preparation.steps import Step, Training, Transform, expect, figure
+from olapkit.mining.preparation.steps import Step, Training, Transform, expect
 
 Cutting = Literal["frequency", "width", "clusters", "entropy", "chimerge"]
 Binning = Literal["frequency", "width", "clusters"]

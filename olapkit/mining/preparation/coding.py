@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from olapkit.errors import OlapError
-from olapkit.mining.preparation.columns import array, codes, is_number, replace, tally
+from olapkit.mining.columns import array, codes, is_number, replace, tally
 from olapkit.mining.preparation.steps import Step, Training, Transform, expect
 
 Coding = Literal["one-hot", "ordinal", "index"]

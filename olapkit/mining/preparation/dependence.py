@@ -12,10 +12,10 @@ import pyarrow as pa
 
 from olapkit.api import Query
 from olapkit.errors import OlapError, require
+from olapkit.mining.columns import is_number
 from olapkit.mining.discovery.significance import adjust
 from olapkit.mining.keys import is_id
 from olapkit.mining.methods import method
-from olapkit.mining.preparation.columns import is_number
 from olapkit.mining.preparation.rows import choose_columns
 from olapkit.mining.reading import source
 from olapkit.mining.results import Mined

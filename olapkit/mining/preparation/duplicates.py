@@ -12,8 +12,7 @@ import pyarrow as pa
 
 from olapkit.api import Query
 from olapkit.errors import OlapError, require
-from olapkit.mining.arrays import Codes, Floats
-from olapkit.mining.discovery.cells import group
+from olapkit.mining.arrays import Codes, Floats, group
 from olapkit.mining.methods import method
 from olapkit.mining.reading import cube_of, has_cells, level_of
 from olapkit.mining.results import Mined

@@ -11,12 +11,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from olapkit.errors import OlapError, require
+from olapkit.mining import columns as cols
 from olapkit.mining.arrays import Flags
-from olapkit.mining.preparation import columns as cols
+from olapkit.mining.columns import figure
 from olapkit.mining.preparation.coding import Encode
 from olapkit.mining.preparation.pipeline import Preparation
 from olapkit.mining.preparation.scaling import Scale
-from olapkit.mining.preparation.steps import Step, Training, Transform, expect, figure
+from olapkit.mining.preparation.steps import Step, Training, Transform, expect
 
 Imputation = Literal["median", "mean", "mode", "constant", "model"]
 MODEL_ROWS = 20_000

@@ -12,11 +12,12 @@ import pyarrow as pa
 
 from olapkit.api import Query
 from olapkit.errors import OlapError, Place
+from olapkit.mining import columns
 from olapkit.mining.arrays import Floats
-from olapkit.mining.preparation import columns
+from olapkit.mining.columns import find_column
 from olapkit.mining.preparation.reduction import Projection
 from olapkit.mining.preparation.rows import read_inputs, read_rows
-from olapkit.mining.preparation.steps import Step, Training, Transform, find_column
+from olapkit.mining.preparation.steps import Step, Training, Transform
 from olapkit.output.files import replacing
 from olapkit.output.values import one_line
 

@@ -10,11 +10,10 @@ import pyarrow as pa
 
 from olapkit.api import Query
 from olapkit.mining.arrays import Floats
+from olapkit.mining.columns import figure, floats, is_number, texts
 from olapkit.mining.methods import method, within
-from olapkit.mining.preparation.columns import floats, is_number, texts
 from olapkit.mining.preparation.cuts import by_width
 from olapkit.mining.preparation.rows import choose_columns
-from olapkit.mining.preparation.steps import figure
 from olapkit.mining.reading import level_of, no_data, source
 from olapkit.mining.results import Mined
 from olapkit.output import charts

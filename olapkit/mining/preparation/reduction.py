@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 
 from olapkit.errors import OlapError, require, suggest
+from olapkit.mining import columns as cols
 from olapkit.mining.arrays import Floats
-from olapkit.mining.preparation import columns as cols
 from olapkit.mining.preparation.steps import Step, Training, Transform, expect
 
 Reduction = Literal["pca", "wavelet", "fourier"]

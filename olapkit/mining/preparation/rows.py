@@ -9,10 +9,10 @@ import numpy as np
 import pyarrow as pa
 
 from olapkit.api import Query
-from olapkit.mining.discovery.cells import group, member_texts
+from olapkit.mining.arrays import group
+from olapkit.mining.columns import array, floats, member_texts
 from olapkit.mining.discovery.measures import dissect
 from olapkit.mining.keys import is_id
-from olapkit.mining.preparation.columns import array, floats
 from olapkit.mining.reading import cube_of, has_cells, level_of, read, refuse_totals, title
 from olapkit.planning.request import Named
 from olapkit.schema.model import spelling

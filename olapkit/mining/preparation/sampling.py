@@ -9,8 +9,7 @@ import pyarrow as pa
 
 from olapkit.api import Query
 from olapkit.layout.tables import ROW
-from olapkit.mining.arrays import Codes
-from olapkit.mining.discovery.cells import group
+from olapkit.mining.arrays import Codes, group
 from olapkit.mining.methods import bad_value, method, within
 from olapkit.mining.preparation.rows import choose_columns
 from olapkit.mining.reading import has_cells, read, source

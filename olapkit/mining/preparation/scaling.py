@@ -11,8 +11,8 @@ import numpy as np
 import pyarrow as pa
 
 from olapkit.mining.arrays import Floats
-from olapkit.mining.preparation.columns import array, known, numbers, replace
-from olapkit.mining.preparation.steps import Step, Training, Transform, expect, figure
+from olapkit.mining.columns import array, figure, known, numbers, replace
+from olapkit.mining.preparation.steps import Step, Training, Transform, expect
 
 Scaling = Literal["z-score", "min-max", "decimal", "log", "robust"]
 

@@ -10,9 +10,10 @@ import numpy as np
 import pyarrow as pa
 
 from olapkit.errors import require
+from olapkit.mining import columns as cols
 from olapkit.mining.arrays import Floats
-from olapkit.mining.preparation import columns as cols
-from olapkit.mining.preparation.steps import Step, Training, Transform, expect, figure
+from olapkit.mining.columns import figure
+from olapkit.mining.preparation.steps import Step, Training, Transform, expect
 
 Screening = Literal["iqr", "z-score", "mad", "mahalanobis", "lof"]
 Action = Literal["mark", "clip", "blank"]

@@ -11,9 +11,8 @@ import pyarrow as pa
 
 from olapkit.errors import OlapError, suggest
 from olapkit.mining.arrays import Codes
+from olapkit.mining.columns import codes, find_column, is_number
 from olapkit.mining.methods import bad_value
-from olapkit.mining.preparation.columns import codes, is_number
-from olapkit.schema.model import spelling
 
 
 @dataclass(frozen=True)
@@ -98,25 +97,3 @@ class Step(ABC):
 def expect(holds: bool, name: str, value: Any, wanted: str) -> None:
     if not holds:
         raise bad_value(name, value, f"give {wanted}.")
-
-
-def find_column(table: pa.Table, name: str) -> str:
-    """A column by its name in any case, or by the part after the dot if that fits just one."""
-    names: list[str] = table.column_names
-    if found := name if name in names else spelling(names, name):
-        return found
-    wanted = name.lower()
-    near = [
-        n
-        for n in names
-        if wanted.rpartition(".")[2] == n.lower() or n.lower().endswith(f".{wanted}")
-    ]
-    if len(near) == 1:
-        return near[0]
-    cause = f"The rows have no column '{name}'."
-    raise OlapError("unknown-column", cause, suggest(name, names, "columns"))
-
-
-def figure(value: float) -> str:
-    """A number for a description."""
-    return f"{value:.10g}" if abs(value) >= 1e5 else f"{value:.6g}"

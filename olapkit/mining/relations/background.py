@@ -16,7 +16,8 @@ from olapkit.api.results import SqlResult
 from olapkit.api.state import Attempt
 from olapkit.errors import OlapError, Place, suggest
 from olapkit.layout import tables as layout
-from olapkit.mining.graphs.network import Origin, encode_together, origin
+from olapkit.mining.arrays import encode_together
+from olapkit.mining.graphs.network import Origin, origin
 from olapkit.mining.methods import bad_value
 from olapkit.mining.reading import cube_of, source
 from olapkit.output.values import is_number

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from olapkit.api import Query
 from olapkit.errors import OlapError, Place
-from olapkit.mining.graphs.network import end_to_end
+from olapkit.mining.arrays import end_to_end
 from olapkit.mining.methods import bad_value, method, within
 from olapkit.mining.reading import cube_of, no_data
 from olapkit.mining.relations.background import Relation, join_domains, read_relations, relation

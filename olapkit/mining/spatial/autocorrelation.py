@@ -12,8 +12,8 @@ import pyarrow as pa
 from olapkit.api import Query
 from olapkit.errors import counted, require
 from olapkit.mining.arrays import Codes, Floats
+from olapkit.mining.columns import array
 from olapkit.mining.methods import method, within
-from olapkit.mining.preparation.columns import array
 from olapkit.mining.reading import no_data, title
 from olapkit.mining.spatial.neighbours import Pairs, describe, neighbours
 from olapkit.mining.spatial.pictures import BLUE, GREY, RED, Mapped, dots

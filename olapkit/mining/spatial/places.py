@@ -16,8 +16,8 @@ from olapkit.api import Query
 from olapkit.errors import OlapError, Place, counted
 from olapkit.mining.arrays import Flags, Floats
 from olapkit.mining.clustering.rows import Rows
+from olapkit.mining.columns import numbers
 from olapkit.mining.methods import bad_value
-from olapkit.mining.preparation.columns import numbers
 from olapkit.mining.preparation.rows import choose_columns
 from olapkit.mining.reading import level_of
 from olapkit.mining.spatial import shapes

@@ -12,6 +12,7 @@ import pyarrow as pa
 from olapkit.api import Query
 from olapkit.errors import counted, suggest
 from olapkit.mining.arrays import Codes, Flags, Ints, encode
+from olapkit.mining.columns import array
 from olapkit.mining.methods import bad_value, method
 from olapkit.mining.patterns.baskets import Baskets, labelled
 from olapkit.mining.patterns.derivation import FORMATS, LEFT, RIGHT, derive
@@ -19,7 +20,6 @@ from olapkit.mining.patterns.found import ANY_SIZE, MAX_PATTERNS, TooMany
 from olapkit.mining.patterns.itemsets import limits_of, search
 from olapkit.mining.patterns.lists import Lists
 from olapkit.mining.patterns.rules import Rules
-from olapkit.mining.preparation.columns import array
 from olapkit.mining.reading import title
 from olapkit.mining.results import Mined
 from olapkit.mining.spatial.neighbours import Relations, no_radius, relate

@@ -10,8 +10,8 @@ import numpy as np
 from olapkit.api import Query
 from olapkit.errors import counted
 from olapkit.mining.arrays import Floats, encode
+from olapkit.mining.columns import array, is_number
 from olapkit.mining.methods import bad_value, method
-from olapkit.mining.preparation.columns import array, is_number
 from olapkit.mining.reading import title
 from olapkit.mining.results import Mined
 from olapkit.mining.spatial.neighbours import describe, neighbours

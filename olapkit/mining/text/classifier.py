@@ -12,8 +12,8 @@ import pyarrow as pa
 from olapkit.errors import require
 from olapkit.mining.arrays import Floats
 from olapkit.mining.clustering.means import tuned
+from olapkit.mining.columns import texts
 from olapkit.mining.model_files import read_model, write_model
-from olapkit.mining.preparation.columns import texts
 from olapkit.mining.text.corpus import Bag, Indices, Matrix, bag_of, tally, weighted
 from olapkit.mining.text.words import Analyzer
 

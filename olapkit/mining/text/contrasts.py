@@ -11,10 +11,9 @@ import pyarrow.compute as pc
 from olapkit.api import Query
 from olapkit.errors import counted, require
 from olapkit.layout.tables import ROW
-from olapkit.mining.arrays import Coded, Floats
+from olapkit.mining.arrays import Coded, Floats, combined
 from olapkit.mining.discovery.significance import FORMATS, adjust
 from olapkit.mining.methods import method, within
-from olapkit.mining.patterns.baskets import combined
 from olapkit.mining.reading import has_cells, no_data, read
 from olapkit.mining.text.corpus import Bag, Corpus, Indices, best, read_corpus, rows_of, tally
 from olapkit.mining.text.helps import reads_text

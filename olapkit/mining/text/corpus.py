@@ -14,8 +14,7 @@ from numpy.typing import NDArray
 from olapkit.api import Query
 from olapkit.errors import OlapError, Place, counted, require
 from olapkit.layout.tables import ROW
-from olapkit.mining.arrays import Coded, Floats, encode
-from olapkit.mining.patterns.baskets import combined
+from olapkit.mining.arrays import Coded, Floats, combined, encode
 from olapkit.mining.reading import cube_of, has_cells, no_data, read, title
 from olapkit.mining.text.words import Analyzer, is_unspaced
 from olapkit.mining.thresholds import Support, least_count

@@ -1,19 +1,24 @@
-"""Arrow columns as numbers and as categories."""
+"""Arrow columns as a model reads them: finite numbers, and categories that match by their text.
+
+A fitted model meets other tables later. For the members of one table, see `arrays`.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
-from olapkit.errors import OlapError
+from olapkit.errors import OlapError, suggest
 from olapkit.mining.arrays import Codes, Flags, Floats
+from olapkit.output.grid import show
 from olapkit.output.values import is_number as is_number
+from olapkit.schema.model import spelling
 
 
 def floats(column: Any) -> Floats:
@@ -49,9 +54,9 @@ def matrix(table: pa.Table, names: Sequence[str]) -> Floats:
     return found
 
 
-def array(values: Floats) -> pa.Array:
+def array(values: ArrayLike) -> pa.Array:
     """Numbers as Arrow, with NULL for NaN."""
-    gaps = np.isnan(values)
+    gaps = np.isnan(values := np.asarray(values, float))
     return pa.array(values, pa.float64(), mask=gaps if gaps.any() else None)
 
 
@@ -142,3 +147,34 @@ def kind_of(found: pa.DataType, name: str) -> Literal["number", "date", "categor
     if pa.types.is_date(found) or pa.types.is_timestamp(found):
         return "date"
     return "number" if is_number(found) else "category"
+
+
+def find_column(table: pa.Table, name: str) -> str:
+    """A column by its name in any case, or by the part after the dot if that fits just one."""
+    names: list[str] = table.column_names
+    if found := name if name in names else spelling(names, name):
+        return found
+    wanted = name.lower()
+    near = [
+        n
+        for n in names
+        if wanted.rpartition(".")[2] == n.lower() or n.lower().endswith(f".{wanted}")
+    ]
+    if len(near) == 1:
+        return near[0]
+    cause = f"The rows have no column '{name}'."
+    raise OlapError("unknown-column", cause, suggest(name, names, "columns"))
+
+
+def figure(value: float) -> str:
+    """A number for a description."""
+    return f"{value:.10g}" if abs(value) >= 1e5 else f"{value:.6g}"
+
+
+def path_text(members: Iterable[Any]) -> str:
+    return " > ".join("(unknown)" if each is None else show(each) for each in members)
+
+
+def member_texts(table: pa.Table, names: Sequence[str]) -> list[str]:
+    rows = zip(*(table[name].to_pylist() for name in names), strict=True)
+    return [path_text(row) for row in rows] if names else ["(all)"] * table.num_rows
