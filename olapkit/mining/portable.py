@@ -4,6 +4,12 @@ from __future__ import annotations
 
 import random
 import sys
+from typing import Any
+
+from sqlglot import exp
+
+from olapkit.planning.bound import literal
+from olapkit.schema.expressions import to_sql
 
 BUCKETS = 2**31 - 1
 """A prime whose square fits in 64 bits."""
@@ -41,3 +47,12 @@ def total(terms: list[str]) -> str:
     """A sum that is balanced, since engines limit an expression's depth."""
     half = len(terms) // 2
     return f"({total(terms[:half])} + {total(terms[half:])})" if half else terms[0]
+
+
+def constant(value: Any) -> str:
+    """A member of any type."""
+    return to_sql(literal(value))
+
+
+def quoted(text: str) -> str:
+    return exp.Literal.string(text).sql("duckdb")

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import pyarrow as pa
 from sqlglot import exp
@@ -17,10 +17,11 @@ from sqlglot import exp
 from olapkit.api import Query, Result
 from olapkit.errors import OlapError
 from olapkit.layout.tables import ROW, quote
+from olapkit.mining.portable import quoted
 from olapkit.planning.bound import BoundLevel
 from olapkit.planning.names import Cube
 from olapkit.planning.request import Named
-from olapkit.schema.model import spelling
+from olapkit.schema.model import Dimension, spelling
 
 Columns: TypeAlias = Sequence[str] | Mapping[str, str]
 """Names, each of which becomes a column's name too, or a mapping from new names to them."""
@@ -42,6 +43,11 @@ def has_cells(q: Query) -> bool:
     return bool(q.request.by or q.request.pivot)
 
 
+def hides_cells(q: Query) -> bool:
+    """Whether `having`, `top` or `limit` may leave out some of the cells under the filter."""
+    return bool(q.request.having) or q.request.top is not None or q.request.limit is not None
+
+
 def cube_of(q: Query) -> Cube:
     """The names that the query's cube knows: its levels, hierarchies, keys and measures."""
     return q.warehouse.state().model.cube(q.request.cube)
@@ -55,6 +61,29 @@ def level_of(q: Query, name: str) -> BoundLevel | None:
         if error.code == "ambiguous-name":
             raise
         return None
+
+
+class Origin(NamedTuple):
+    """The stored column behind a name, and the dimension that it describes or is the key of."""
+
+    column: str
+    dimension: Dimension | None = None
+    is_key: bool = False
+
+
+def origin(q: Query, name: str) -> Origin:
+    level, cube = level_of(q, name), cube_of(q)
+    if level is None:
+        return Origin(name)
+    tree = level.label.tree()
+    column = tree.name if isinstance(tree, exp.Column) else level.name
+    if level.table in cube.roles:
+        dimension = cube.dimension(level.table)
+        return Origin(column, dimension, dimension.key == (column,) or dimension.parent == column)
+    for role in cube.fact.roles.values():
+        if role.via == (column,) and not role.level and not role.bridge:
+            return Origin(column, cube.dimension(role.name), True)
+    return Origin(column)
 
 
 def title(name: str) -> str:
@@ -93,6 +122,20 @@ def source(q: Query, columns: Columns | None = None, *, ordered: bool = True) ->
 def read(q: Query, columns: Columns | None = None, *, ordered: bool = True) -> pa.Table:
     """Like `source`, as Arrow. Cells come in the query's order, and facts in that of their load."""
     return source(q, columns, ordered=ordered).to_arrow()
+
+
+def first_row(result: Result) -> list[Any]:
+    return [column[0].as_py() for column in result.to_arrow().columns]
+
+
+def row_count(rows: Result) -> int:
+    """The engine counts, so no row is read."""
+    return int(first_row(rows.warehouse.select("SELECT count(*) FROM t", t=rows))[0])
+
+
+def schema_of(rows: Result) -> pa.Schema:
+    """The columns' names and types, for which no row is read."""
+    return rows.warehouse.select("SELECT * FROM t LIMIT 0", t=rows).to_arrow().schema
 
 
 def no_data(cause: str = "The query has no rows.", fix: str = "widen its filter.") -> OlapError:
@@ -161,5 +204,5 @@ def _label(parts: Sequence[str], twins: Sequence[str]) -> str:
     long = f"{text} || ' (' || concat_ws(', ', {path}) || ')'"
     if len(twins) > _MOST_TWINS:
         return long
-    listed = ", ".join(exp.Literal.string(twin).sql("duckdb") for twin in twins)
+    listed = ", ".join(map(quoted, twins))
     return f"CASE WHEN list_contains([{listed}], {text}) THEN {long} ELSE {text} END"

@@ -7,14 +7,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from sqlglot import exp
-
 import olapkit
 from olapkit import mining
 from olapkit.api import Query, Warehouse
 from olapkit.api.lone import schema_for
 from olapkit.errors import OlapError, suggest
 from olapkit.mining.methods import parameters
+from olapkit.mining.portable import quoted
 from olapkit.mining.presentation import Presentation
 from olapkit.mining.results import Mined
 from olapkit.output import FORMATS
@@ -109,7 +108,7 @@ def _grouping(name: str, node: Node) -> str:
         node.reject("missing-key", f"'{name}' needs 'groups' or 'bands'.", "give one of the two.")
     of = f"({node['of'].text()})"
     tests = {
-        label: f"{of} IN ({', '.join(map(_literal, members.texts())) or 'NULL'})"
+        label: f"{of} IN ({', '.join(map(quoted, members.texts())) or 'NULL'})"
         for label, members in node["groups"].entries()
     }
     edges = {}
@@ -120,12 +119,8 @@ def _grouping(name: str, node: Node) -> str:
             edge.reject("bad-value", f"The band '{label}' has no lower edge.", "give a number.")
     for label in sorted(edges, key=edges.__getitem__, reverse=True):
         tests[label] = f"{of} >= CAST('{edges[label]}' AS DOUBLE)"
-    cases = " ".join(f"WHEN {test} THEN {_literal(label)}" for label, test in tests.items())
+    cases = " ".join(f"WHEN {test} THEN {quoted(label)}" for label, test in tests.items())
     return f'"{name}" = CASE {cases} END'
-
-
-def _literal(text: str) -> str:
-    return exp.Literal.string(text).sql("duckdb")
 
 
 def _substituted(value: Any, defined: Mapping[str, str]) -> Any:

@@ -10,12 +10,11 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from sqlglot import exp
 
 from olapkit.errors import OlapError
 from olapkit.mining.arrays import Floats
 from olapkit.mining.columns import codes, figure, floats, is_number, kind_of, texts
-from olapkit.mining.portable import days, finite
+from olapkit.mining.portable import days, finite, quoted
 
 Kind: TypeAlias = Literal["number", "date", "category"]
 Members: TypeAlias = Mapping[str, Sequence[str] | None]
@@ -37,7 +36,7 @@ class Feature:
         if self.kind == "category":
             text = f"CAST({column} AS TEXT)"
             for each in missing:
-                text = f"nullif({text}, {literal(each)})"
+                text = f"nullif({text}, {quoted(each)})"
             return text
         return finite(days(column) if self.kind == "date" else column)
 
@@ -66,10 +65,6 @@ def shown(value: float, is_date: bool = False) -> str:
     if is_date and abs(value) < 700_000:
         return str(date(1970, 1, 1) + timedelta(days=value))
     return figure(value)
-
-
-def literal(text: str) -> str:
-    return exp.Literal.string(text).sql("duckdb")
 
 
 def members_of(rows: pa.Table) -> dict[str, list[str] | None]:

@@ -11,7 +11,12 @@ from olapkit.api import Query
 from olapkit.api.saved_levels import is_saved
 from olapkit.errors import OlapError
 from olapkit.mining.preparation.rows import choose_columns
-from olapkit.mining.reading import cube_of, has_cells, level_of
+from olapkit.mining.reading import (
+    cube_of,
+    has_cells,
+    level_of,
+    row_count,
+)
 from olapkit.planning.bound import Expression
 from olapkit.planning.names import Cube
 from olapkit.planning.request import Named
@@ -82,11 +87,7 @@ def owner_of(q: Query, target: str, features: Sequence[str]) -> Owner | None:
     members = q.filter_only().measures(facts="count(*)").by(*levels)
     finest = members.by(**{f"key{at}": name for at, name in enumerate(key)})
     own = levels[: sum(level.name in levels for level in q.shape.levels)]
-    return Owner(table, own or levels) if _count(members) == _count(finest) else None
-
-
-def _count(q: Query) -> int:
-    return int(q.warehouse.select("SELECT count(*) FROM t", t=q).to_arrow()[0][0].as_py())
+    return Owner(table, own or levels) if row_count(members) == row_count(finest) else None
 
 
 def _value(q: Query, text: str) -> Expression | None:

@@ -17,7 +17,12 @@ from olapkit.mining.columns import kind_of
 from olapkit.mining.levels import Electorate, owners_of
 from olapkit.mining.methods import bad_value, method
 from olapkit.mining.preparation.rows import choose_columns
-from olapkit.mining.reading import cube_of, has_cells, source
+from olapkit.mining.reading import (
+    cube_of,
+    has_cells,
+    schema_of,
+    source,
+)
 from olapkit.mining.results import Mined
 
 
@@ -80,7 +85,7 @@ def _scored(
     """The columns as they are, and their scores. The engine spells categories, as in training."""
     places = {name: f"c{at}" for at, name in enumerate(columns)}
     raw = source(q, {places[name]: text for name, text in columns.items()})
-    types = q.warehouse.select("SELECT * FROM t LIMIT 0", t=raw).to_arrow().schema
+    types = schema_of(raw)
     converted = []
     for at, (feature, name) in enumerate(zip(model.features, inputs, strict=True)):
         column, found = places[name], types.field(places[name]).type

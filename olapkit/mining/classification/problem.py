@@ -20,7 +20,14 @@ from olapkit.mining.keys import is_id, seldom_repeats
 from olapkit.mining.methods import bad_value
 from olapkit.mining.portable import scrambled
 from olapkit.mining.preparation.rows import choose_columns
-from olapkit.mining.reading import has_cells, no_data, source
+from olapkit.mining.reading import (
+    first_row,
+    has_cells,
+    no_data,
+    row_count,
+    schema_of,
+    source,
+)
 
 Task: TypeAlias = Literal["auto", "classification", "regression"]
 
@@ -99,7 +106,7 @@ def pose(
         ids |= {f"m{at}": text for at, text in enumerate(member)}
         return source(q, columns | {"y": sources[goal]} | ids, ordered=False)
 
-    types = q.warehouse.select("SELECT * FROM t LIMIT 0", t=unread(list(asked))).to_arrow().schema
+    types = schema_of(unread(list(asked)))
     found = dict(zip(asked, types.types, strict=False))
     passed_over = [] if features else _like_keys(q, unread(list(asked)), found)
     forced = {names[text] for text in categorical}
@@ -122,7 +129,7 @@ def pose(
         path = [f"m{at}" for at in range(len(member))]
         unit = _numbered(path)
         counting = f"SELECT count(*) FROM (SELECT DISTINCT {', '.join(path)} FROM raw {labelled}) m"
-        units = q.warehouse.select(counting, raw=raw).to_arrow()[0][0].as_py()
+        (units,) = first_row(q.warehouse.select(counting, raw=raw))
     if not 1 < units < rows:
         dimension, unit, units = "", row, rows
     table = q.warehouse.select(
@@ -160,7 +167,7 @@ def _survey_target(
             rows, total = (sum(each["n"].to_pylist()) for each in (known, groups))
             return text, known["y"].combine_chunks(), known["class"].to_pylist(), rows, total - rows
     counting = f"SELECT count({number}) AS known, count(*) AS total FROM t"
-    rows, total = q.warehouse.select(counting, t=raw).to_arrow().to_pylist()[0].values()
+    rows, total = first_row(q.warehouse.select(counting, t=raw))
     if rows < 2:
         raise no_data(f"Fewer than two rows have a value of '{name}'.")
     return number, None, [], rows, total - rows
@@ -188,12 +195,12 @@ def _like_keys(q: Query, raw: Result, types: dict[str, pa.DataType]) -> list[str
     if not suspects:
         return found
     # The hash picks the same rows in every run, and enough of them to show a key.
-    total = q.warehouse.select("SELECT count(*) FROM t", t=raw).to_arrow()[0][0].as_py()
+    total = row_count(raw)
     counts = ", ".join(f"count(DISTINCT {each})" for each in suspects.values())
     is_many = total > 100_000 and not has_cells(q)
     sample = f"{scrambled('k0')} % {total // 50_000} = 0" if is_many else "true"
-    read = q.warehouse.select(f"SELECT count(*), {counts} FROM t WHERE {sample}", t=raw).to_arrow()
-    rows, *distinct = (column[0].as_py() for column in read.columns)
+    counting = f"SELECT count(*), {counts} FROM t WHERE {sample}"
+    rows, *distinct = first_row(q.warehouse.select(counting, t=raw))
     return found + [
         name
         for name, count in zip(suspects, distinct, strict=True)

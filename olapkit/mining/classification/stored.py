@@ -12,11 +12,11 @@ import pyarrow as pa
 from olapkit.errors import OlapError, Place
 from olapkit.mining.arrays import Codes, Floats
 from olapkit.mining.classification.bayes import NaiveBayes
-from olapkit.mining.classification.features import Members, literal
+from olapkit.mining.classification.features import Members
 from olapkit.mining.classification.problem import Problem
 from olapkit.mining.classification.trees import LEAF, STRIDE, Tree
 from olapkit.mining.columns import codes, floats
-from olapkit.mining.portable import double, scrambled
+from olapkit.mining.portable import double, quoted, scrambled
 
 MOST_MEMBERS = 10_000
 _MOST_STEPS = 1000
@@ -100,7 +100,7 @@ class StoredCounter:
             codes = np.arange(len(members), dtype=np.int32)
             self._lookups[f"of_{column}"] = pa.table({"member": members, "code": codes})
             return f"of_{column}.code"
-        cases = " ".join(f"WHEN {literal(each)} THEN {at}" for at, each in enumerate(members))
+        cases = " ".join(f"WHEN {quoted(each)} THEN {at}" for at, each in enumerate(members))
         return f"CASE {column} {cases} END" if members else "CAST(NULL AS INTEGER)"
 
     def count(self, tree: Tree, nodes: Codes) -> list[tuple[Codes, Floats]]:

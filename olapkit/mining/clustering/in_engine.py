@@ -13,8 +13,9 @@ from olapkit.mining.arrays import Floats
 from olapkit.mining.clustering.models import Fit, Nearest
 from olapkit.mining.clustering.settings import Settings
 from olapkit.mining.clustering.starts import STEPS, restarts_of
-from olapkit.mining.clustering.stored import StoredPoints, first
+from olapkit.mining.clustering.stored import StoredPoints
 from olapkit.mining.portable import BUCKETS, double, scrambled, total
+from olapkit.mining.reading import first_row
 
 _TOLERANCE = 1e-4
 
@@ -24,7 +25,7 @@ def sql_kmeans(points: StoredPoints, k: int, settings: Settings) -> Fit:
 
     The fit has no outcome, since no row is read.
     """
-    spreads = first(points.select(f"SELECT {_each('var_pop', points)} FROM t"))
+    spreads = first_row(points.select(f"SELECT {_each('var_pop', points)} FROM t"))
     stillness, runs = _TOLERANCE * np.mean(spreads), []
     for begun in _starts(points, k, settings):
         centres, passes, shift, sse = begun, 0, np.inf, 0.0
@@ -41,7 +42,7 @@ def distinct(points: StoredPoints, enough: int) -> int:
     """The number of distinct points, up to `enough`. The first rows mostly settle it."""
     for rows in (f"(SELECT * FROM t LIMIT {100 * enough}) AS t", "t"):
         found = f"SELECT DISTINCT {', '.join(points.axes)} FROM {rows} LIMIT {enough}"
-        if (count := first(points.select(f"SELECT count(*) FROM ({found}) AS d"))[0]) == enough:
+        if (count := first_row(points.select(f"SELECT count(*) FROM ({found}) AS d"))[0]) == enough:
             break
     return int(count)
 
@@ -88,7 +89,9 @@ def _starts(points: StoredPoints, k: int, settings: Settings) -> Iterator[Floats
             rows, order = (
                 (assigned(points, np.array(centres)), order) if centres else (points.table, draw)
             )
-            centres.append(first(over(rows, f"SELECT {axes} FROM t ORDER BY {order}, id LIMIT 1")))
+            centres.append(
+                first_row(over(rows, f"SELECT {axes} FROM t ORDER BY {order}, id LIMIT 1"))
+            )
         yield np.array(centres, float)
 
 
@@ -97,7 +100,7 @@ def _steps(points: StoredPoints, centres: Floats, given: int) -> pa.Table:
     steps = []
     for at in range(given, len(centres)):
         square = ((centres[:at] - centres[at]) ** 2).sum(axis=1).min()
-        (whole,) = first(over(assigned(points, centres[:at]), "SELECT sum(d) FROM t"))
+        (whole,) = first_row(over(assigned(points, centres[:at]), "SELECT sum(d) FROM t"))
         step = (square, whole, square / whole if whole else None)
         steps.append(dict(zip(STEPS.names[1:], step, strict=True)))
     return pa.Table.from_pylist(steps, STEPS.remove(0))

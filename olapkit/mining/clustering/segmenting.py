@@ -37,7 +37,12 @@ from olapkit.mining.clustering.stored_results import StoredClustering
 from olapkit.mining.columns import kind_of
 from olapkit.mining.levels import owners_of
 from olapkit.mining.methods import bad_value, method, within
-from olapkit.mining.reading import no_data, source, title
+from olapkit.mining.reading import (
+    no_data,
+    row_count,
+    source,
+    title,
+)
 from olapkit.mining.results import Mined
 
 
@@ -275,8 +280,7 @@ def _fit(
 def _refuse_many(q: Query, algorithm: str) -> None:
     """Count in the engine first, so that a quadratic method is refused before rows are read."""
     if (most := MOST_ROWS.get(algorithm)) and not q.request.pivot:
-        rows = q.warehouse.select("SELECT count(*) FROM t", t=source(q, ordered=False))
-        refuse_pairs(algorithm, rows.to_arrow()[0][0].as_py(), most)
+        refuse_pairs(algorithm, row_count(source(q, ordered=False)), most)
 
 
 def _defined(features: Sequence[str], names: Sequence[str]) -> dict[str, str]:

@@ -17,10 +17,9 @@ from olapkit.layout.tables import ROW
 from olapkit.mining.clustering.distances import ANGLES
 from olapkit.mining.clustering.rows import Rows
 from olapkit.mining.clustering.space import LARGEST, Feature, Space
-from olapkit.mining.discovery.cells import constant
-from olapkit.mining.portable import days, double, finite, total
+from olapkit.mining.portable import constant, days, double, finite, total
 from olapkit.mining.preparation.rows import choose_columns
-from olapkit.mining.reading import has_cells, no_data, source
+from olapkit.mining.reading import first_row, has_cells, no_data, source
 from olapkit.mining.results import Mined
 
 MOST_COORDINATES = 1000
@@ -75,7 +74,7 @@ class StoredRows(Rows):
         return self.query.warehouse.select(statement, t=self.unread)
 
     def variety(self, name: str) -> tuple[int, int]:
-        distinct, rows = first(
+        distinct, rows = first_row(
             self.select(f"SELECT count(DISTINCT {self.sql(name)}), count(*) FROM t")
         )
         return distinct, rows
@@ -102,7 +101,7 @@ class StoredPoints:
         paths = rows.strangers([each.text for each in features])
         tests += [[f"{rows.sql(name)} IS NOT NULL" for name in path] for path in paths]
         usable = " AND ".join(f"({' OR '.join(each)})" for each in tests)
-        kept, count = first(
+        kept, count = first_row(
             rows.select(f"SELECT count(CASE WHEN {usable} THEN 1 END), count(*) FROM t")
         )
         if not kept:
@@ -128,11 +127,6 @@ class StoredPoints:
     def select(self, statement: str) -> Result:
         """A SELECT over the points, which it calls `t`."""
         return self.table.warehouse.select(statement, t=self.table)
-
-
-def first(result: Result) -> list[Any]:
-    """The values in a result's first row."""
-    return [column[0].as_py() for column in result.to_arrow().columns]
 
 
 def warped(feature: Feature, column: str) -> str:
@@ -189,7 +183,7 @@ def _scaled(table: Result, features: Sequence[Feature], space: Space) -> list[Fe
     for x in columns:
         small = f"CASE WHEN abs({x}) <= {double(LARGEST)} THEN {x} END"
         aggregates += [f"min({x})", f"max({x})", f"avg({small})", f"stddev_pop({small})"]
-    found = first(table.warehouse.select(f"SELECT {', '.join(aggregates)} FROM t", t=table))
+    found = first_row(table.warehouse.select(f"SELECT {', '.join(aggregates)} FROM t", t=table))
 
     def quartiles(column: str) -> Sequence[float]:
         return list(quantiles(table, column, [0.25, 0.5, 0.75])[0])

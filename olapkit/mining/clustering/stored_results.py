@@ -18,9 +18,10 @@ from olapkit.mining.clustering.models import ClusterModel, Fit, Nearest
 from olapkit.mining.clustering.results import Clustering
 from olapkit.mining.clustering.settings import Settings
 from olapkit.mining.clustering.space import Feature
-from olapkit.mining.clustering.stored import StoredPoints, StoredRows, first, quantiles, warped
+from olapkit.mining.clustering.stored import StoredPoints, StoredRows, quantiles, warped
 from olapkit.mining.columns import floats
 from olapkit.mining.portable import BUCKETS, scrambled, total
+from olapkit.mining.reading import first_row
 from olapkit.mining.results import Mined
 from olapkit.output import Shape
 
@@ -68,7 +69,7 @@ class _Groups:
         means = self.select(", ".join(f"avg(v{at}) AS m{at}" for at, _ in features))
         logs = [warped(each, f"v{at}") for at, each in features]
         listed = (f"avg(v{at}), stddev_pop({x}), max({x}) - min({x})" for at, x in enumerate(logs))
-        overall = first(self.points.select(f"SELECT {', '.join(listed)} FROM t"))
+        overall = first_row(self.points.select(f"SELECT {', '.join(listed)} FROM t"))
         for at, each in features:
             usual, spread, span = overall[3 * at : 3 * at + 3]
             if each.kind == "category":
@@ -116,7 +117,7 @@ class StoredClustering(Clustering):
         lacks = " OR ".join(f"v{at} IS NULL" for at in range(len(features)))
         self._gaps = (
             points.left_out,
-            first(points.select(f"SELECT count(*) FROM t WHERE {lacks}"))[0],
+            first_row(points.select(f"SELECT count(*) FROM t WHERE {lacks}"))[0],
         )
 
     def __len__(self) -> int:

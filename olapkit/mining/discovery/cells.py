@@ -8,10 +8,10 @@ from typing import Any, NamedTuple, TypeAlias
 from olapkit.api import Query
 from olapkit.layout.tables import quote
 from olapkit.mining.columns import path_text
+from olapkit.mining.portable import constant
 from olapkit.mining.reading import cube_of
-from olapkit.planning.bound import BoundLevel, literal
+from olapkit.planning.bound import BoundLevel
 from olapkit.planning.request import Grouping, Named
-from olapkit.schema.expressions import to_sql
 
 Cell: TypeAlias = Mapping[str, Any]
 """A member for each of some levels' columns. None is the unknown member."""
@@ -87,10 +87,6 @@ def condition(axes: Iterable[Axis], cell: Cell) -> str:
         for name, sql in axis.sql.items()
     )
     return " AND ".join(tests) or "true"
-
-
-def constant(value: Any) -> str:
-    return to_sql(literal(value))
 
 
 def grouped(q: Query, axes: Iterable[Axis]) -> Query:

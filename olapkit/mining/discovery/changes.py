@@ -22,7 +22,7 @@ from olapkit.mining.discovery.measures import dissect
 from olapkit.mining.discovery.periods import Periods, read_periods, time_axis
 from olapkit.mining.discovery.survey import Cuboid, Slab, Survey
 from olapkit.mining.methods import bad_value, method, within
-from olapkit.mining.reading import no_data
+from olapkit.mining.reading import hides_cells, no_data
 from olapkit.mining.thresholds import Share, share
 from olapkit.output import charts
 from olapkit.output.numbers import NumberFormat
@@ -108,8 +108,8 @@ def explain_change(
     """
     within("depth", depth, 1)
     within("k", k, 1, 100)
-    rate, request = float(share(fdr, "fdr")), q.request
-    if request.having or request.top is not None or request.limit is not None:
+    rate = float(share(fdr, "fdr"))
+    if hides_cells(q):
         cause = "A change is that of all the facts under the filter, so no cells can be hidden."
         raise OlapError("bad-query", cause, "leave out 'having', 'top' and 'limit'; set 'k'.")
     measure, time = dissect(q), time_axis(q, over)

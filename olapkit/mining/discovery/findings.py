@@ -18,7 +18,7 @@ from olapkit.mining.discovery.periods import read_periods
 from olapkit.mining.discovery.significance import adjust
 from olapkit.mining.discovery.survey import MOST_CELLS, Cuboid, Slab, Survey
 from olapkit.mining.methods import bad_value
-from olapkit.mining.reading import has_cells, no_data
+from olapkit.mining.reading import has_cells, hides_cells, no_data
 from olapkit.mining.results import Mined
 from olapkit.output import charts
 
@@ -92,7 +92,7 @@ def search(q: Query, survey: Survey, levels: Sequence[str], depth: int) -> Itera
     if has_cells(q) and not levels:
         yield survey.own(q)
         return
-    if q.request.having or q.request.top is not None or q.request.limit is not None:
+    if hides_cells(q):
         raise bad_value("levels", levels, "search without 'having', 'top' and 'limit'; set 'k'.")
     cuboids = survey.cuboids(q, depth, [Axis.of(q, name) for name in levels])
     most = min(MOST_CELLS, 4 * int(survey.periods.counts.sum()))

@@ -18,7 +18,8 @@ from olapkit.mining.discovery.generalizing import Attribute, default_attributes,
 from olapkit.mining.discovery.measures import COUNT, FACTS, VALUE, Measure, dissect
 from olapkit.mining.discovery.significance import quotient
 from olapkit.mining.methods import bad_value, method, within
-from olapkit.mining.reading import no_data
+from olapkit.mining.portable import constant
+from olapkit.mining.reading import hides_cells, no_data
 from olapkit.mining.results import Mined
 from olapkit.output import charts
 
@@ -175,7 +176,7 @@ def _scope(
 ) -> tuple[Query, list[Axis]]:
     within("threshold", threshold, 1, 10_000)
     within("tuples", tuples, 1, 1_000_000)
-    if q.request.having or q.request.top is not None or q.request.limit is not None:
+    if hides_cells(q):
         cause = "Induction regroups the facts under the filter, so no cells can be hidden."
         raise OlapError("bad-query", cause, "leave out 'having', 'top' and 'limit'; set 'tuples'.")
     facts = q.filter_only()
@@ -215,8 +216,7 @@ def _classes(
         raise no_data(f"The facts have fewer than two classes of '{axis.name}'.")
     tests = [cells.condition([axis], row) for row in members.take(chosen).to_pylist()]
     cases = (
-        f"WHEN {test} THEN {cells.constant(names[at])}"
-        for test, at in zip(tests, chosen, strict=True)
+        f"WHEN {test} THEN {constant(names[at])}" for test, at in zip(tests, chosen, strict=True)
     )
     classes = Axis.of(facts, f"class = CASE {' '.join(cases)} ELSE '{OTHERS}' END")
     listed = [names[at] for at in chosen]

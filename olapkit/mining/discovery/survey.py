@@ -19,7 +19,7 @@ from olapkit.mining.discovery.cells import Axis, Cell
 from olapkit.mining.discovery.measures import COUNT, VALUE, Measure
 from olapkit.mining.discovery.periods import Periods
 from olapkit.mining.discovery.significance import quotient
-from olapkit.mining.reading import cube_of
+from olapkit.mining.reading import cube_of, hides_cells
 
 MOST_MEMBERS = 200
 MOST_CUBOIDS = 2000
@@ -71,7 +71,7 @@ class Survey:
 
     def own(self, q: Query) -> Slab:
         """The query's own cells. Those that it hides are missing, not zero."""
-        time, request = self.periods.axis, q.request
+        time = self.periods.axis
         axes = [
             a
             for a in cells.finest(cells.own_axes(q))
@@ -79,8 +79,7 @@ class Survey:
         ]
         if time.name not in (each.name for each in q.shape.levels):
             q = time.pivot(q)
-        hides = bool(request.having) or request.top is not None or request.limit is not None
-        return _Reading(self, self._ask(q), axes).slab(tuple(axes), hides)
+        return _Reading(self, self._ask(q), axes).slab(tuple(axes), hides_cells(q))
 
     def total(self, q: Query) -> Slab:
         return next(self.slabs(q, [()]))

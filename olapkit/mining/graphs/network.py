@@ -4,18 +4,16 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from sqlglot import exp
 
 from olapkit.api import Query
 from olapkit.errors import OlapError, Place, require
 from olapkit.mining.arrays import Coded, Codes, Floats, encode_together, floats
-from olapkit.mining.reading import cube_of, level_of, no_data, read
-from olapkit.schema.model import Dimension
+from olapkit.mining.reading import level_of, no_data, origin, read
 
 MOST_WEDGES = 50_000_000
 _BLOCK = 2_000_000
@@ -118,29 +116,6 @@ def _named_alike(q: Query, names: tuple[str, str], ends: list[Any]) -> list[Any]
         at = pc.index_in(end, pa.array(list(own), end.type))
         renamed.append(pa.chunked_array([new], pa.string()).take(at))
     return renamed
-
-
-class Origin(NamedTuple):
-    """The stored column behind a name, and the dimension that it describes or is the key of."""
-
-    column: str
-    dimension: Dimension | None = None
-    is_key: bool = False
-
-
-def origin(q: Query, name: str) -> Origin:
-    level, cube = level_of(q, name), cube_of(q)
-    if level is None:
-        return Origin(name)
-    tree = level.label.tree()
-    column = tree.name if isinstance(tree, exp.Column) else level.name
-    if level.table in cube.roles:
-        dimension = cube.dimension(level.table)
-        return Origin(column, dimension, dimension.key == (column,) or dimension.parent == column)
-    for role in cube.fact.roles.values():
-        if role.via == (column,) and not role.level and not role.bridge:
-            return Origin(column, cube.dimension(role.name), True)
-    return Origin(column)
 
 
 def wedges(matrix: Any, u: Codes, v: Codes) -> tuple[Codes, Codes, Codes]:

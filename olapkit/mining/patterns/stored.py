@@ -15,7 +15,14 @@ from olapkit.layout.tables import ROW
 from olapkit.mining.arrays import MISSING, Coded, Ints, encode
 from olapkit.mining.patterns.baskets import Baskets, Lines, labelled
 from olapkit.mining.patterns.lists import Lists
-from olapkit.mining.reading import has_cells, level_of, source, title
+from olapkit.mining.reading import (
+    has_cells,
+    level_of,
+    row_count,
+    schema_of,
+    source,
+    title,
+)
 from olapkit.mining.thresholds import Support, least_count
 
 
@@ -39,9 +46,9 @@ class StoredBaskets(Baskets):
     ) -> StoredBaskets:
         select = q.warehouse.select
         raw, keys, known = _unread(q, basket, item)
-        left_out = _value(select(f"SELECT count(*) FROM t WHERE NOT ({_all(keys, known)})", t=raw))
+        left_out = row_count(select(f"SELECT * FROM t WHERE NOT ({_all(keys, known)})", t=raw))
         table, listed = select(f"SELECT * FROM t WHERE {_all(keys, known)}", t=raw), ", ".join(keys)
-        size = _value(select(f"SELECT count(*) FROM (SELECT DISTINCT {listed} FROM t) d", t=table))
+        size = row_count(select(f"SELECT DISTINCT {listed} FROM t", t=table))
         frequent, supports, ranges, first, distinct = {}, [], {}, 0, 0
         for at, name in enumerate(map(title, item)):
             held = f"SELECT DISTINCT {listed}, i{at} FROM t WHERE {known[f'i{at}']}"
@@ -139,7 +146,7 @@ class StoredBaskets(Baskets):
 
 
 def count_rows(q: Query, basket: Sequence[str], item: Sequence[str]) -> int:
-    return _value(q.warehouse.select("SELECT count(*) FROM t", t=_unread(q, basket, item)[0]))
+    return row_count(_unread(q, basket, item)[0])
 
 
 def _unread(
@@ -152,8 +159,7 @@ def _unread(
     if not keys:
         numbered = f"SELECT *, row_number() OVER (ORDER BY {', '.join(items)}) AS b0 FROM t"
         table = q.warehouse.select(numbered, t=table)
-    schema = q.warehouse.select("SELECT * FROM t LIMIT 0", t=table).to_arrow().schema
-    known = {each.name: _is_known(each) for each in schema}
+    known = {each.name: _is_known(each) for each in schema_of(table)}
     return table, list(keys) or ["b0"], known
 
 
@@ -166,7 +172,3 @@ def _is_known(column: pa.Field) -> str:
 
 def _all(keys: Sequence[str], known: dict[str, str]) -> str:
     return " AND ".join(known[key] for key in keys)
-
-
-def _value(result: Result) -> int:
-    return int(result.to_arrow()[0][0].as_py())

@@ -14,7 +14,12 @@ from olapkit.api import Query
 from olapkit.errors import OlapError, require
 from olapkit.mining.arrays import Codes, Floats, group
 from olapkit.mining.methods import method
-from olapkit.mining.reading import cube_of, has_cells, level_of
+from olapkit.mining.reading import (
+    cube_of,
+    has_cells,
+    hides_cells,
+    level_of,
+)
 from olapkit.mining.results import Mined
 from olapkit.mining.thresholds import Share, share
 
@@ -46,7 +51,7 @@ def near_duplicates(
     bound = cube_of(q).level(level)
     asked = q.filter_only().by(level).measures(_facts="count")
     members = asked.to_arrow()
-    if has_cells(q) and (q.request.having or q.request.top or q.request.limit is not None):
+    if has_cells(q) and hides_cells(q):
         shown = level_of(q, level) and bound.name in q.to_arrow().column_names
         if not shown:
             cause = f"The query picks cells, and '{bound.name}' is not among its levels."

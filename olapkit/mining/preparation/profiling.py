@@ -14,7 +14,12 @@ from olapkit.mining.columns import figure, floats, is_number, texts
 from olapkit.mining.methods import method, within
 from olapkit.mining.preparation.cuts import by_width
 from olapkit.mining.preparation.rows import choose_columns
-from olapkit.mining.reading import level_of, no_data, source
+from olapkit.mining.reading import (
+    level_of,
+    no_data,
+    schema_of,
+    source,
+)
 from olapkit.mining.results import Mined
 from olapkit.output import charts
 
@@ -81,7 +86,7 @@ def profile(q: Query, columns: Sequence[str] = (), *, bins: int = 10, trim: floa
     rows, histograms = [], {}
     for name in dict.fromkeys(names.values()) or sources:
         data = source(q, {"v": sources[name]}, ordered=False)
-        kind = q.warehouse.select("FROM data LIMIT 0", data=data).to_arrow()["v"].type
+        kind = schema_of(data).field("v").type
         sql = f"{_COUNTS} ORDER BY v" if is_number(kind) else _COMMONEST.format(bins)
         counts = q.warehouse.select(sql, data=data).to_arrow()
         if not counts.num_rows:

@@ -17,9 +17,8 @@ from olapkit.api.state import Attempt
 from olapkit.errors import OlapError, Place, suggest
 from olapkit.layout import tables as layout
 from olapkit.mining.arrays import encode_together
-from olapkit.mining.graphs.network import Origin, origin
 from olapkit.mining.methods import bad_value
-from olapkit.mining.reading import cube_of, source
+from olapkit.mining.reading import Origin, cube_of, origin, source
 from olapkit.output.values import is_number
 from olapkit.planning import star
 from olapkit.schema.model import find

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
-from olapkit.mining.classification.features import literal as quoted
+from olapkit.mining.portable import quoted
 from olapkit.mining.relations.background import Relation
 
 ANY = -1

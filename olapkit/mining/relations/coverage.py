@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from olapkit.api import Warehouse
-from olapkit.mining.classification.features import literal as quoted
+from olapkit.mining.portable import quoted
 from olapkit.mining.relations.clauses import ANY, Body, Literal
 
 
