@@ -13,9 +13,9 @@ from olapkit.errors import OlapError, Place, suggest
 from olapkit.mining.arrays import Floats, encode, floats
 from olapkit.mining.columns import is_number
 from olapkit.mining.methods import bad_value, method, within
-from olapkit.mining.preparation.rows import choose_columns
 from olapkit.mining.reading import no_data, source
 from olapkit.mining.results import Mined
+from olapkit.mining.rows import choose_columns
 
 _MOST_WEIGHTS = 500
 _MOST_STEPS = 20_000

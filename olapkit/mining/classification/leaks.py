@@ -10,13 +10,13 @@ from sqlglot import exp
 from olapkit.api import Query
 from olapkit.api.saved_levels import is_saved
 from olapkit.errors import OlapError
-from olapkit.mining.preparation.rows import choose_columns
 from olapkit.mining.reading import (
     cube_of,
     has_cells,
     level_of,
     row_count,
 )
+from olapkit.mining.rows import choose_columns
 from olapkit.planning.bound import Expression
 from olapkit.planning.names import Cube
 from olapkit.planning.request import Named

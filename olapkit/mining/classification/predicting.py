@@ -16,7 +16,6 @@ from olapkit.mining.classification.classifier import Classifier
 from olapkit.mining.columns import kind_of
 from olapkit.mining.levels import Electorate, owners_of
 from olapkit.mining.methods import bad_value, method
-from olapkit.mining.preparation.rows import choose_columns
 from olapkit.mining.reading import (
     cube_of,
     has_cells,
@@ -24,6 +23,7 @@ from olapkit.mining.reading import (
     source,
 )
 from olapkit.mining.results import Mined
+from olapkit.mining.rows import choose_columns, with_outcome
 
 
 @method
@@ -67,9 +67,7 @@ def predict(
     shown = [*identifiers, *(names[text] for text in (*owners, *keep, *asked))]
     columns = {name: sources.get(name, name) for name in shown}
     rows, scores = _scored(q, fitted, columns, [names[text] for text in asked])
-    outcome = fitted.outcome(scores)
-    own = [f"{name} (input)" if name in outcome else name for name in rows.column_names]
-    table = pa.table([*rows.columns, *outcome.values()], names=[*own, *outcome])
+    table = with_outcome(rows, fitted.outcome(scores))
     summary = f"{fitted.algorithm} predicts {fitted.target} for {len(table):,} rows."
     if save_level:
         voters = rows.select([names[text] for text in owners])

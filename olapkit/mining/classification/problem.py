@@ -19,7 +19,6 @@ from olapkit.mining.columns import codes, floats, kind_of
 from olapkit.mining.keys import is_id, seldom_repeats
 from olapkit.mining.methods import bad_value
 from olapkit.mining.portable import scrambled
-from olapkit.mining.preparation.rows import choose_columns
 from olapkit.mining.reading import (
     first_row,
     has_cells,
@@ -28,6 +27,7 @@ from olapkit.mining.reading import (
     schema_of,
     source,
 )
+from olapkit.mining.rows import choose_columns
 
 Task: TypeAlias = Literal["auto", "classification", "regression"]
 

@@ -15,8 +15,8 @@ from olapkit.mining.arrays import Codes, Flags, Floats
 from olapkit.mining.clustering import pictures, scores
 from olapkit.mining.clustering.describing import describe, figures_of, spell
 from olapkit.mining.clustering.models import NOISE, ClusterModel, Fit
-from olapkit.mining.clustering.rows import Rows
 from olapkit.mining.results import Mined
+from olapkit.mining.rows import Rows
 
 _MOST_LINES = 20
 

@@ -16,9 +16,9 @@ from olapkit.errors import OlapError, Place, counted
 from olapkit.mining.arrays import Flags, Floats
 from olapkit.mining.clustering import fitting
 from olapkit.mining.clustering.distances import POWERS, Distance
+from olapkit.mining.clustering.inputs import default_features, definition, usable_rows
 from olapkit.mining.clustering.models import ClusterModel
 from olapkit.mining.clustering.results import Choices, Clustering, Sample, count_gaps, gaps, verdict
-from olapkit.mining.clustering.rows import Rows, definition
 from olapkit.mining.clustering.settings import (
     DENSITIES,
     MOST_ROWS,
@@ -44,6 +44,7 @@ from olapkit.mining.reading import (
     title,
 )
 from olapkit.mining.results import Mined
+from olapkit.mining.rows import Rows
 
 
 @method
@@ -143,7 +144,7 @@ def cluster(
     reader = StoredRows if algorithm == "sql-kmeans" else Rows
     rows = reader.read(q, [*features, *aside, *(text for text in marked if text not in own)])
     rows.names.update({name: rows.names[text] for name, text in own.items()})
-    texts, passed_over = (features, []) if features else rows.default_features(aside)
+    texts, passed_over = (features, []) if features else default_features(rows, aside)
     chosen = _features(rows, texts, weights, categorical, ordinal, asymmetric)
     has_categories = any(each.kind in ("category", "flag") for each in chosen)
     distance = distance or (None if p is None else "minkowski")
@@ -331,7 +332,7 @@ def _usable(rows: Rows, space: Space) -> tuple[Flags, list[Floats]]:
     """The rows to cluster, and their features."""
     texts = [each.text for each in space.features]
     values = space.values([rows.column(text) for text in texts])
-    kept = rows.usable(texts, values)
+    kept = usable_rows(rows, texts, values)
     if not kept.any():
         raise no_data("No row has a feature to cluster by.") if len(kept) else no_data()
     return kept, values if kept.all() else [column[kept] for column in values]

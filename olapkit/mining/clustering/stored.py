@@ -15,12 +15,12 @@ from olapkit.api import Query, Result
 from olapkit.errors import OlapError, Place
 from olapkit.layout.tables import ROW
 from olapkit.mining.clustering.distances import ANGLES
-from olapkit.mining.clustering.rows import Rows
+from olapkit.mining.clustering.inputs import strangers
 from olapkit.mining.clustering.space import LARGEST, Feature, Space
 from olapkit.mining.portable import constant, days, double, finite, total
-from olapkit.mining.preparation.rows import choose_columns
 from olapkit.mining.reading import first_row, has_cells, no_data, source
 from olapkit.mining.results import Mined
+from olapkit.mining.rows import Rows, choose_columns
 
 MOST_COORDINATES = 1000
 _HEAD = 1000
@@ -98,7 +98,7 @@ class StoredPoints:
         select, features = rows.query.warehouse.select, space.features
         rows.names.update({each.text: each.name for each in features})
         tests = [[f"{_raw(rows, each)} IS NOT NULL" for each in features]]
-        paths = rows.strangers([each.text for each in features])
+        paths = strangers(rows, [each.text for each in features])
         tests += [[f"{rows.sql(name)} IS NOT NULL" for name in path] for path in paths]
         usable = " AND ".join(f"({' OR '.join(each)})" for each in tests)
         kept, count = first_row(

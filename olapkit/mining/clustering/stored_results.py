@@ -14,6 +14,7 @@ from olapkit.mining.arrays import Floats
 from olapkit.mining.clustering import fitting, pictures, scores
 from olapkit.mining.clustering.describing import Middles, describe
 from olapkit.mining.clustering.in_engine import assigned, distinct, over, sql_kmeans
+from olapkit.mining.clustering.inputs import usable_rows
 from olapkit.mining.clustering.models import ClusterModel, Fit, Nearest
 from olapkit.mining.clustering.results import Clustering
 from olapkit.mining.clustering.settings import Settings
@@ -139,7 +140,7 @@ class StoredClustering(Clustering):
     def _labelled(self, table: pa.Table) -> pa.Table:
         rows, space = replace(self._rows, table=table), self.model.space
         values = space.values([rows.column(each.name) for each in space.features])
-        kept = rows.usable([each.name for each in space.features], values)
+        kept = usable_rows(rows, [each.name for each in space.features], values)
         return rows.beside(self.model.apply(space.points([each[kept] for each in values])), kept)
 
     def _scatter(self, title: str) -> Any:

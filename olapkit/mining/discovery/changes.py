@@ -18,9 +18,9 @@ from olapkit.mining.discovery import cells, contrasts, significance
 from olapkit.mining.discovery.cells import Axis, Cell
 from olapkit.mining.discovery.contrasts import Contrast
 from olapkit.mining.discovery.findings import Findings
-from olapkit.mining.discovery.measures import dissect
 from olapkit.mining.discovery.periods import Periods, read_periods, time_axis
 from olapkit.mining.discovery.survey import Cuboid, Slab, Survey
+from olapkit.mining.measures import dissect
 from olapkit.mining.methods import bad_value, method, within
 from olapkit.mining.reading import hides_cells, no_data
 from olapkit.mining.thresholds import Share, share

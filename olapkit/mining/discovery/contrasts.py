@@ -9,9 +9,9 @@ import numpy as np
 
 from olapkit.mining.arrays import Codes, Flags, Floats, combine, positions
 from olapkit.mining.discovery.cells import columns_of
-from olapkit.mining.discovery.measures import Measure
 from olapkit.mining.discovery.significance import Noise, quotient, two_sided
 from olapkit.mining.discovery.survey import Slab
+from olapkit.mining.measures import Measure
 
 ENOUGH_FACTS = 10
 FEWEST_PAIRS = 6

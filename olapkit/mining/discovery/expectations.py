@@ -14,10 +14,10 @@ from typing import NamedTuple
 import numpy as np
 
 from olapkit.mining.arrays import Codes, Flags, Floats, combine
-from olapkit.mining.discovery.measures import Measure
 from olapkit.mining.discovery.periods import Periods
 from olapkit.mining.discovery.significance import Noise, quotient
 from olapkit.mining.discovery.survey import Slab
+from olapkit.mining.measures import Measure
 
 ENOUGH_FACTS = 5
 SUSPECT = 3.5

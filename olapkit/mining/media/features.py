@@ -10,12 +10,12 @@ import pyarrow as pa
 
 from olapkit.api import Query
 from olapkit.mining.arrays import MISSING, encode
-from olapkit.mining.clustering.rows import Rows
 from olapkit.mining.media.collection import Collection, FromFiles, unreadable_table
 from olapkit.mining.media.files import Medium
 from olapkit.mining.media.images import IMAGES, Family, columns_of
 from olapkit.mining.media.sounds import BANDS, SOUNDS
 from olapkit.mining.methods import method
+from olapkit.mining.rows import Rows, with_outcome
 
 _SHOWN = 4
 
@@ -95,8 +95,7 @@ def _features(
         return result
     files.refuse_none(folder)
     added = {medium.columns[at]: files.features[:, at] for at in chosen}
-    names = [f"{name} (input)" if name.lower() in added else name for name in own.column_names]
-    table = pa.table([*own.take(files.rows).columns, *added.values()], [*names, *added])
+    table = with_outcome(own.take(files.rows), added)
     lead = f"{len(added)} features of {files.summary}. A screen shows some, and a file has all."
     return FromFiles(q, table, lead, files, dict.fromkeys(added, ",.3f"))
 

@@ -19,12 +19,12 @@ import pyarrow.compute as pc
 from olapkit.api import Query
 from olapkit.errors import OlapError, Place, require
 from olapkit.mining.arrays import MISSING, Codes, Flags, Floats, encode
-from olapkit.mining.clustering.rows import Rows
 from olapkit.mining.media.collection import Collection, FromFiles
 from olapkit.mining.media.files import Folder, Medium, Unreadable, reason
 from olapkit.mining.media.images import IMAGES, Family, columns_of
 from olapkit.mining.media.sounds import SOUNDS, likeness
 from olapkit.mining.methods import bad_value, method, within
+from olapkit.mining.rows import Rows, with_outcome
 
 USUAL_K = 10
 
@@ -152,9 +152,7 @@ def _search(
     files.refuse_none(folder)
     most = k or (USUAL_K if radius is None else len(files.rows))
     found, distances = _nearest(space(files.features), example, most, radius)
-    table = rows.table.take(files.rows[found])
-    names = [f"{n} (input)" if n.lower() == "distance" else n for n in table.column_names]
-    table = table.rename_columns(names).append_column("distance", pa.array(distances))
+    table = with_outcome(rows.table.take(files.rows[found]), {"distance": distances})
     reach = "" if radius is None else f" within {radius:g}"
     lead = f"The {len(table):,} nearest to {like.name}{reach}, of {files.summary}."
     return FromFiles(rows.query, table, lead, files, {"distance": ".3f"})

@@ -16,9 +16,9 @@ from olapkit.mining.columns import is_number
 from olapkit.mining.discovery.significance import adjust
 from olapkit.mining.keys import is_id
 from olapkit.mining.methods import method
-from olapkit.mining.preparation.rows import choose_columns
 from olapkit.mining.reading import source
 from olapkit.mining.results import Mined
+from olapkit.mining.rows import choose_columns
 from olapkit.output import charts
 
 MOST_COLUMNS = 100

@@ -16,10 +16,11 @@ from olapkit.mining import columns
 from olapkit.mining.arrays import Floats
 from olapkit.mining.columns import find_column
 from olapkit.mining.preparation.reduction import Projection
-from olapkit.mining.preparation.rows import read_inputs, read_rows
 from olapkit.mining.preparation.steps import Step, Training, Transform
+from olapkit.mining.rows import read_rows
 from olapkit.output.files import replacing
 from olapkit.output.values import one_line
+from olapkit.planning.request import Named
 
 FORMAT = "olapkit preparation 1"
 
@@ -78,7 +79,9 @@ class Preparation:
         """
         if isinstance(rows, Query):
             wide = any(isinstance(each, Projection) for each in self.transforms)
-            rows = read_inputs(rows, [name for name, _ in self.inputs], self.definitions, wide=wide)
+            rows = _read_inputs(
+                rows, [name for name, _ in self.inputs], self.definitions, wide=wide
+            )
         table = _table(rows)
         own = set(table.column_names)
         names = {find_column(table, name): name for name, _ in self.inputs if name not in own}
@@ -166,3 +169,15 @@ def _table(rows: Any) -> pa.Table:
 def _damaged(reason: str, place: Place | None = None) -> OlapError:
     cause = f"This is not a saved preparation, or it is damaged ({reason})."
     return OlapError("bad-file", cause, "fit and save the preparation again.", place)
+
+
+def _read_inputs(
+    q: Query, inputs: Sequence[str], definitions: Sequence[str], *, wide: bool
+) -> pa.Table:
+    """The rows with the columns that a preparation reads."""
+    defined = {Named.parse(text).name: text for text in definitions}
+    wanted = {defined.get(name, name): name for name in inputs}
+    table, names, _ = read_rows(q, list(wanted), wide=wide)
+    return table.rename_columns(
+        {names[text]: name for text, name in wanted.items() if names[text] != name}
+    )

@@ -17,13 +17,13 @@ from olapkit.mining.preparation.imputation import Imputation, Impute
 from olapkit.mining.preparation.pipeline import Preparation
 from olapkit.mining.preparation.recipes import parse_steps
 from olapkit.mining.preparation.reduction import Reduce, Reduction
-from olapkit.mining.preparation.rows import read_rows
 from olapkit.mining.preparation.scaling import Scale, Scaling
 from olapkit.mining.preparation.screening import OUTLIER, SCORE, Action, Screen, Screening
 from olapkit.mining.preparation.selection import Select, Selecting
 from olapkit.mining.preparation.steps import Step
 from olapkit.mining.reading import level_of, no_data, title
 from olapkit.mining.results import Mined
+from olapkit.mining.rows import read_rows
 
 _NAMING = ("columns", "along")
 

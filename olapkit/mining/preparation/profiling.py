@@ -13,7 +13,6 @@ from olapkit.mining.arrays import Floats
 from olapkit.mining.columns import figure, floats, is_number, texts
 from olapkit.mining.methods import method, within
 from olapkit.mining.preparation.cuts import by_width
-from olapkit.mining.preparation.rows import choose_columns
 from olapkit.mining.reading import (
     level_of,
     no_data,
@@ -21,6 +20,7 @@ from olapkit.mining.reading import (
     source,
 )
 from olapkit.mining.results import Mined
+from olapkit.mining.rows import choose_columns
 from olapkit.output import charts
 
 _FIGURES = ("mean", "trimmed_mean", "deviation", "min", "q1", "median", "q3", "max", "skewness")

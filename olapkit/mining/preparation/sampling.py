@@ -11,9 +11,9 @@ from olapkit.api import Query
 from olapkit.layout.tables import ROW
 from olapkit.mining.arrays import Codes, group
 from olapkit.mining.methods import bad_value, method, within
-from olapkit.mining.preparation.rows import choose_columns
 from olapkit.mining.reading import has_cells, read, source
 from olapkit.mining.results import Mined
+from olapkit.mining.rows import choose_columns
 from olapkit.mining.thresholds import Support, least_count
 
 MOST_DRAWS = 100_000_000

@@ -15,11 +15,10 @@ import olapkit
 from olapkit.api import Query
 from olapkit.errors import OlapError, Place, counted
 from olapkit.mining.arrays import Flags, Floats
-from olapkit.mining.clustering.rows import Rows
 from olapkit.mining.columns import numbers
 from olapkit.mining.methods import bad_value
-from olapkit.mining.preparation.rows import choose_columns
 from olapkit.mining.reading import level_of
+from olapkit.mining.rows import Rows, choose_columns
 from olapkit.mining.spatial import shapes
 from olapkit.mining.spatial.sphere import vectors
 
