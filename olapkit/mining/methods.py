@@ -140,6 +140,18 @@ def sections(function: Callable[..., Any]) -> dict[str, str]:
     return {"": lead, "Args": "", "Examples": ""} | dict(zip(rest[::2], rest[1::2], strict=True))
 
 
+def explained(**helps: str) -> Callable[[F], F]:
+    """A decorator that puts these before a docstring's own `Args:`, which take precedence."""
+
+    def explain(function: F) -> F:
+        taken = inspect.signature(function).parameters
+        lines = "".join(f"    {name}: {text}\n" for name, text in helps.items() if name in taken)
+        function.__doc__ = (inspect.getdoc(function) or "").replace("Args:\n", f"Args:\n{lines}")
+        return function
+
+    return explain
+
+
 def bad_value(name: str, value: Any, fix: str) -> OlapError:
     """The error for an argument that a method cannot take."""
     return OlapError("bad-value", f"'{name}' cannot be {value!r:.80}.", fix, Place(name))

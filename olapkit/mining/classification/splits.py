@@ -11,7 +11,7 @@ import math
 import numpy as np
 
 from olapkit.mining.arrays import Codes, Floats
-from olapkit.mining.patterns.compiled import compiled
+from olapkit.mining.compiled import compiled
 
 TIE = 1e-9
 _MOST_GROUPED = 100

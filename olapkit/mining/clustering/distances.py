@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
 from olapkit.errors import require
+from olapkit.mining.arithmetic import blocks
 from olapkit.mining.arrays import Codes, Floats
 
 Distance: TypeAlias = Literal[
@@ -18,14 +19,7 @@ Distance: TypeAlias = Literal[
 ANGLES = ("cosine", "correlation")
 POWERS = {"manhattan": 1.0, "chebyshev": math.inf}
 
-_BLOCK = 1 << 20
 _FEW_TARGETS = 32
-
-
-def blocks(rows: int, width: int) -> Iterator[slice]:
-    """Runs of rows that keep a matrix of this width small."""
-    step = max(1, _BLOCK // max(width, 1))
-    return (slice(start, start + step) for start in range(0, rows, step))
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,9 @@ import numpy as np
 import pyarrow as pa
 
 from olapkit.errors import require
+from olapkit.mining.arithmetic import blocks
 from olapkit.mining.arrays import Codes, Flags, Floats
-from olapkit.mining.clustering.distances import Metric, blocks
+from olapkit.mining.clustering.distances import Metric
 from olapkit.mining.clustering.models import Fit, Nearest
 from olapkit.mining.clustering.settings import Settings
 

@@ -7,8 +7,9 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
+from olapkit.mining.arithmetic import blocks
 from olapkit.mining.arrays import Codes, Floats
-from olapkit.mining.clustering.distances import Metric, blocks
+from olapkit.mining.clustering.distances import Metric
 from olapkit.mining.clustering.models import Fit, Nearest
 from olapkit.mining.clustering.settings import MOST_ROWS, Settings
 from olapkit.mining.clustering.starts import starts

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from olapkit.errors import require
+from olapkit.mining.arithmetic import blocks
 from olapkit.mining.arrays import Codes, Floats, encode
-from olapkit.mining.clustering.distances import Metric, blocks
+from olapkit.mining.clustering.distances import Metric
 
 EXACT_ROWS, _PROBES = 5_000, 2_000
 

@@ -12,8 +12,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from olapkit.errors import OlapError
+from olapkit.mining.arithmetic import blocks
 from olapkit.mining.arrays import Floats
-from olapkit.mining.clustering.distances import ANGLES, Distance, Metric, blocks
+from olapkit.mining.clustering.distances import ANGLES, Distance, Metric
 from olapkit.mining.columns import codes, kind_of, tally, texts
 from olapkit.mining.methods import bad_value
 

@@ -13,8 +13,9 @@ import pyarrow as pa
 
 from olapkit.api import Query
 from olapkit.errors import OlapError, suggest
+from olapkit.mining import significance
 from olapkit.mining.columns import member_texts
-from olapkit.mining.discovery import cells, contrasts, significance
+from olapkit.mining.discovery import cells, contrasts
 from olapkit.mining.discovery.cells import Axis, Cell
 from olapkit.mining.discovery.contrasts import Contrast
 from olapkit.mining.discovery.findings import Findings

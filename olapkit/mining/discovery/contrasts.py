@@ -7,11 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from olapkit.mining.arithmetic import quotient
 from olapkit.mining.arrays import Codes, Flags, Floats, combine, positions
 from olapkit.mining.discovery.cells import columns_of
-from olapkit.mining.discovery.significance import Noise, quotient, two_sided
+from olapkit.mining.discovery.noise import Noise
 from olapkit.mining.discovery.survey import Slab
 from olapkit.mining.measures import Measure
+from olapkit.mining.significance import two_sided
 
 ENOUGH_FACTS = 10
 FEWEST_PAIRS = 6

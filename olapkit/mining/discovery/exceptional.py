@@ -8,8 +8,9 @@ from typing import Any
 import pyarrow as pa
 
 from olapkit.api import Query
+from olapkit.mining import significance
 from olapkit.mining.columns import array
-from olapkit.mining.discovery import cells, expectations, significance
+from olapkit.mining.discovery import cells, expectations
 from olapkit.mining.discovery.findings import (
     MOST_DRAWN,
     Drawn,

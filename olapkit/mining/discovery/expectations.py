@@ -13,9 +13,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from olapkit.mining.arithmetic import quotient
 from olapkit.mining.arrays import Codes, Flags, Floats, combine
+from olapkit.mining.discovery.noise import Noise
 from olapkit.mining.discovery.periods import Periods
-from olapkit.mining.discovery.significance import Noise, quotient
 from olapkit.mining.discovery.survey import Slab
 from olapkit.mining.measures import Measure
 

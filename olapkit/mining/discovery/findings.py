@@ -14,12 +14,12 @@ from olapkit.mining.arrays import Floats
 from olapkit.mining.discovery import cells
 from olapkit.mining.discovery.cells import Axis, Cell
 from olapkit.mining.discovery.periods import read_periods
-from olapkit.mining.discovery.significance import adjust
 from olapkit.mining.discovery.survey import MOST_CELLS, Cuboid, Slab, Survey
 from olapkit.mining.measures import dissect
 from olapkit.mining.methods import bad_value
 from olapkit.mining.reading import has_cells, hides_cells, no_data
 from olapkit.mining.results import Mined
+from olapkit.mining.significance import adjust
 from olapkit.output import charts
 
 MOST_DRAWN = 6

@@ -10,12 +10,12 @@ import pyarrow as pa
 
 from olapkit.api import Query
 from olapkit.errors import OlapError, suggest
+from olapkit.mining.arithmetic import quotient
 from olapkit.mining.arrays import Floats, floats, group, positions
 from olapkit.mining.columns import array, member_texts
 from olapkit.mining.discovery import cells
 from olapkit.mining.discovery.cells import Axis, grouped
 from olapkit.mining.discovery.generalizing import Attribute, default_attributes, generalize, shrink
-from olapkit.mining.discovery.significance import quotient
 from olapkit.mining.measures import COUNT, FACTS, VALUE, Measure, dissect
 from olapkit.mining.methods import bad_value, method, within
 from olapkit.mining.portable import constant

@@ -9,12 +9,12 @@ import pyarrow as pa
 
 from olapkit.api import Query
 from olapkit.errors import OlapError, require
+from olapkit.mining import significance
+from olapkit.mining.arithmetic import quotient
 from olapkit.mining.arrays import Floats
 from olapkit.mining.columns import array
-from olapkit.mining.discovery import significance
 from olapkit.mining.discovery.findings import MOST_DRAWN, Drawn
 from olapkit.mining.discovery.series import Series, read_series
-from olapkit.mining.discovery.significance import quotient
 from olapkit.mining.methods import method, within
 from olapkit.mining.thresholds import Share, share
 

@@ -7,11 +7,11 @@ import pyarrow as pa
 
 from olapkit.api import Query
 from olapkit.errors import require
+from olapkit.mining.arithmetic import quotient
 from olapkit.mining.arrays import Codes, Floats
 from olapkit.mining.columns import array
 from olapkit.mining.discovery.findings import Drawn
 from olapkit.mining.discovery.series import read_series
-from olapkit.mining.discovery.significance import quotient
 from olapkit.mining.methods import method, within
 
 MOST_CLUSTERS = 10

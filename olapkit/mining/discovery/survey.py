@@ -13,11 +13,11 @@ import pyarrow as pa
 
 from olapkit.api import Query
 from olapkit.errors import OlapError
+from olapkit.mining.arithmetic import quotient
 from olapkit.mining.arrays import Codes, Floats, combine, floats, group, positions
 from olapkit.mining.discovery import cells
 from olapkit.mining.discovery.cells import Axis, Cell
 from olapkit.mining.discovery.periods import Periods
-from olapkit.mining.discovery.significance import quotient
 from olapkit.mining.measures import COUNT, VALUE, Measure
 from olapkit.mining.reading import cube_of, hides_cells
 

@@ -9,9 +9,11 @@ import pyarrow as pa
 
 from olapkit.api import Query
 from olapkit.errors import require
+from olapkit.mining import significance
+from olapkit.mining.arithmetic import quotient
 from olapkit.mining.arrays import Floats
 from olapkit.mining.columns import array
-from olapkit.mining.discovery import cells, significance
+from olapkit.mining.discovery import cells
 from olapkit.mining.discovery.findings import (
     MOST_DRAWN,
     Drawn,
@@ -20,7 +22,6 @@ from olapkit.mining.discovery.findings import (
     survey_along,
 )
 from olapkit.mining.discovery.periods import time_axis
-from olapkit.mining.discovery.significance import quotient
 from olapkit.mining.methods import method, within
 from olapkit.mining.thresholds import Share, share
 

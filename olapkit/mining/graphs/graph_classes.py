@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from olapkit.api import Query
 from olapkit.errors import OlapError, Place
+from olapkit.mining.arithmetic import bits
 from olapkit.mining.arrays import MISSING, Coded, Codes, Floats, encode
 from olapkit.mining.classification.problem import MOST_CLASSES
 from olapkit.mining.classification.validation import plan_validation
@@ -43,7 +44,7 @@ class Chooser:
         classes = np.zeros((len(self.y), self.y.max() + 1))
         classes[train, self.y[train]] = 1
         inside, totals = self.holds @ classes, classes.sum(axis=0)
-        gains = (_bits(totals) - _bits(inside) - _bits(totals - inside)).round(9) / len(train)
+        gains = (bits(totals) - bits(inside) - bits(totals - inside)).round(9) / len(train)
         is_frequent = inside.sum(axis=1) >= least_count(self.support, len(train))
         order, is_train = np.lexsort((self.sizes, -gains)), classes.sum(axis=1) > 0
         chosen: dict[bytes, int] = {}
@@ -160,9 +161,3 @@ def _classes(graphs: Collection, name: str) -> Coded:
         cause = f"'{name}' has more than {MOST_CLASSES} classes."
         raise OlapError("too-many-classes", cause, "predict a coarser level.", Place("label"))
     return Coded(y, coded.members)
-
-
-def _bits(counts: Floats) -> Any:
-    """The entropy of counts along the last axis, times their sum."""
-    total = counts.sum(axis=-1, keepdims=True)
-    return (counts * np.log2(np.maximum(total, 1) / np.maximum(counts, 1))).sum(axis=-1)

@@ -16,7 +16,7 @@ import numpy as np
 
 from olapkit.errors import OlapError, Place
 from olapkit.mining.arrays import Ints
-from olapkit.mining.patterns.compiled import compiled
+from olapkit.mining.compiled import compiled
 
 MOST_CELLS = 100_000_000
 """The most numbers that the search holds for one pattern's embeddings, or their extensions."""

@@ -13,8 +13,8 @@ import numpy as np
 
 from olapkit.kernels.native import Words, inlined, kernel, scramble
 from olapkit.mining.arrays import Flags, Ints
+from olapkit.mining.compiled import compiled, each, spans
 from olapkit.mining.patterns.baskets import Baskets
-from olapkit.mining.patterns.compiled import compiled, each, spans
 from olapkit.mining.patterns.found import Found, Limits, TooMany, gather, stream_of
 from olapkit.mining.patterns.lists import Lists
 from olapkit.mining.patterns.stored import StoredBaskets

@@ -15,8 +15,8 @@ from olapkit.api import Query
 from olapkit.errors import counted
 from olapkit.kernels.native import Words
 from olapkit.mining.arrays import MISSING, Coded, combined, encode, floats
+from olapkit.mining.compiled import each
 from olapkit.mining.methods import bad_value, within
-from olapkit.mining.patterns.compiled import each
 from olapkit.mining.patterns.lists import Lists
 from olapkit.mining.patterns.ranking import Ranked, counts_by_part, rank
 from olapkit.mining.reading import read, title

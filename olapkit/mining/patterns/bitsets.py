@@ -4,11 +4,36 @@ They lie in an arena, in slots of `stride` words: an item, its count, then its b
 spare, and takes the bits of the items that have no slot.
 """
 
+from collections.abc import Callable
+from typing import Any
+
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
 from olapkit.kernels.native import Pointer, Words, ahead, hot, inlined, pointer
 from olapkit.mining.arrays import Ints
-from olapkit.mining.patterns.compiled import BLOCK, copy_block, popcount
 
+BLOCK = 16
 _LAST = 1 << 30
+
+
+def _popcount(_: Any, bits: Any) -> Any:
+    return types.int64(types.int64), lambda _, builder, __, args: builder.ctpop(args[0])
+
+
+popcount: Callable[[Any], int] = intrinsic(_popcount)
+
+
+def _copy_block(_: Any, source: Any, target: Any) -> Any:
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        cgutils.raw_memcpy(builder, args[1], args[0], context.get_constant(types.intp, BLOCK), 4)
+
+    return types.none(source, target), generate
+
+
+copy_block: Callable[[Pointer, Pointer], None] = intrinsic(_copy_block)
+"""Copy `BLOCK` codes. For a short list, to copy too many is faster than to stop at its end."""
 
 
 @inlined

@@ -10,8 +10,8 @@ import pyarrow as pa
 
 from olapkit.kernels.native import Codes, Words, kernel, pointer
 from olapkit.mining.arrays import Flags, Floats, Ints
+from olapkit.mining.compiled import compiled, each, empty, spans
 from olapkit.mining.patterns.baskets import Baskets
-from olapkit.mining.patterns.compiled import compiled, each, empty, spans
 from olapkit.mining.patterns.found import Found, Limits
 from olapkit.mining.patterns.lists import Lists
 from olapkit.mining.patterns.subsets import Index, index_of, locate

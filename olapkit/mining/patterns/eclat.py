@@ -27,8 +27,10 @@ from olapkit.kernels.native import (
     scramble,
 )
 from olapkit.mining.arrays import Floats, Ints
+from olapkit.mining.compiled import each, empty
 from olapkit.mining.patterns.baskets import Baskets
 from olapkit.mining.patterns.bitsets import (
+    BLOCK,
     collect,
     count_listed,
     intersect,
@@ -37,7 +39,6 @@ from olapkit.mining.patterns.bitsets import (
     sort_slots,
     width,
 )
-from olapkit.mining.patterns.compiled import BLOCK, each, empty
 from olapkit.mining.patterns.found import (
     HEADER,
     MAX_PATTERNS,

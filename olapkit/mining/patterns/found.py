@@ -15,7 +15,7 @@ import numpy as np
 from olapkit.errors import OlapError, Place
 from olapkit.kernels.native import Pointer, Words, ahead, inlined, kernel, pointer
 from olapkit.mining.arrays import Flags, Ints
-from olapkit.mining.patterns.compiled import each, empty
+from olapkit.mining.compiled import each, empty
 from olapkit.mining.patterns.lists import Lists
 
 HEADER = 4

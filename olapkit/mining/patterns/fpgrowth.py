@@ -14,8 +14,8 @@ import pyarrow as pa
 
 from olapkit.kernels.native import Words, scramble
 from olapkit.mining.arrays import Ints
+from olapkit.mining.compiled import compiled, each
 from olapkit.mining.patterns.baskets import Baskets
-from olapkit.mining.patterns.compiled import compiled, each
 from olapkit.mining.patterns.found import HEADER, Found, Limits, gather, spread
 from olapkit.output.values import one_line, plain
 

@@ -10,11 +10,11 @@ import pyarrow as pa
 
 from olapkit.api import Query
 from olapkit.errors import counted
+from olapkit.mining.compiled import empty
 from olapkit.mining.methods import bad_value, method, within
 from olapkit.mining.patterns import hierarchies, pictures
 from olapkit.mining.patterns.apriori import Scan, apriori
 from olapkit.mining.patterns.baskets import Baskets, read_lines
-from olapkit.mining.patterns.compiled import empty
 from olapkit.mining.patterns.eclat import eclat
 from olapkit.mining.patterns.found import ANY_SIZE, MAX_PATTERNS, Found, Limits
 from olapkit.mining.patterns.fpgrowth import FPTree

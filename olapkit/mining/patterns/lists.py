@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from olapkit.kernels.native import Codes, Words, ahead, kernel, pointer
 from olapkit.mining.arrays import Flags, Ints
-from olapkit.mining.patterns.compiled import compiled, empty
+from olapkit.mining.compiled import compiled, empty
 
 
 class Lists(NamedTuple):

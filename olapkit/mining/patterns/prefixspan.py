@@ -13,7 +13,7 @@ import numpy as np
 
 from olapkit.kernels.native import Words
 from olapkit.mining.arrays import Floats, Ints
-from olapkit.mining.patterns.compiled import compiled, each
+from olapkit.mining.compiled import compiled, each
 from olapkit.mining.patterns.found import Limits, TooMany
 from olapkit.mining.patterns.lists import Lists
 

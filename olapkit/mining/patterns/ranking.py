@@ -8,7 +8,8 @@ import numpy as np
 
 from olapkit.kernels.native import Words, kernel, pointer
 from olapkit.mining.arrays import MISSING, Ints
-from olapkit.mining.patterns.compiled import BLOCK, each, empty, spans
+from olapkit.mining.compiled import each, empty, spans
+from olapkit.mining.patterns.bitsets import BLOCK
 from olapkit.mining.patterns.lists import Lists
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from olapkit.kernels.native import Words
 from olapkit.mining.arrays import Flags, Ints
-from olapkit.mining.patterns.compiled import compiled
+from olapkit.mining.compiled import compiled
 
 
 @compiled

@@ -8,6 +8,7 @@ from itertools import pairwise
 import numpy as np
 
 from olapkit.errors import OlapError, require
+from olapkit.mining.arithmetic import bits
 from olapkit.mining.arrays import Codes, Floats
 
 MOST_COUNTS = 50_000_000
@@ -63,10 +64,10 @@ def by_entropy(values: Floats, classes: Codes, most: int) -> Floats:
             return
         whole = below[end] - below[start]
         left = below[start + 1 : end] - below[start]
-        at = int((_bits(left) + _bits(whole - left)).argmin())
+        at = int((bits(left) + bits(whole - left)).argmin())
         parts = np.array([whole, left[at], whole - left[at]])
-        bits, kinds = _bits(parts), (parts > 0).sum(axis=1)
-        gain, costs = bits[0] - bits[1:].sum(), kinds * bits / parts.sum(axis=1)
+        lengths, kinds = bits(parts), (parts > 0).sum(axis=1)
+        gain, costs = lengths[0] - lengths[1:].sum(), kinds * lengths / parts.sum(axis=1)
         coding = kinds[0] * np.log2(3) + np.log2(1 - 2 * 3.0 ** -kinds[0])  # log2(3^k - 2)
         if gain > max(np.log2(whole.sum() - 1) + coding - costs[0] + costs[1:].sum(), 1e-9):
             heapq.heappush(waiting, (-gain, start, start + 1 + at, end))
@@ -100,12 +101,6 @@ def _class_counts(values: Floats, classes: Codes) -> tuple[Floats, Floats]:
         raise OlapError("too-large", cause, "use a target with fewer classes, or a sample.")
     counts = np.bincount(positions * len(kinds) + labels, minlength=size)
     return distinct, counts.reshape(len(distinct), len(kinds)).astype(np.float64)
-
-
-def _bits(counts: Floats) -> Floats:
-    """The entropy of each line of class counts, times its number of rows."""
-    sizes = counts.sum(axis=1)
-    return np.asarray(sizes * np.log2(sizes) - (counts * np.log2(counts.clip(min=1))).sum(axis=1))
 
 
 def _between(distinct: Floats, starts: Codes) -> Floats:

@@ -13,12 +13,12 @@ import pyarrow as pa
 from olapkit.api import Query
 from olapkit.errors import OlapError, require
 from olapkit.mining.columns import is_number
-from olapkit.mining.discovery.significance import adjust
 from olapkit.mining.keys import is_id
 from olapkit.mining.methods import method
 from olapkit.mining.reading import source
 from olapkit.mining.results import Mined
 from olapkit.mining.rows import choose_columns
+from olapkit.mining.significance import adjust
 from olapkit.output import charts
 
 MOST_COLUMNS = 100

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from olapkit.errors import OlapError, Place
+from olapkit.mining.arithmetic import blocks
 from olapkit.mining.arrays import Codes, Flags, Floats
-from olapkit.mining.clustering.distances import blocks
 from olapkit.mining.methods import bad_value, within
 from olapkit.mining.spatial import shapes
 from olapkit.mining.spatial.places import Places

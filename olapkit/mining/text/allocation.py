@@ -9,7 +9,7 @@ from __future__ import annotations
 import numpy as np
 
 from olapkit.mining.arrays import Floats, Ints
-from olapkit.mining.patterns.compiled import compiled
+from olapkit.mining.compiled import compiled
 from olapkit.mining.text.corpus import Matrix, rows_of, tally
 
 ALPHA, BETA = 0.1, 0.01

@@ -12,9 +12,9 @@ from olapkit.api import Query
 from olapkit.errors import counted, require
 from olapkit.layout.tables import ROW
 from olapkit.mining.arrays import Coded, Floats, combined
-from olapkit.mining.discovery.significance import FORMATS, adjust
 from olapkit.mining.methods import method, within
 from olapkit.mining.reading import has_cells, no_data, read
+from olapkit.mining.significance import FORMATS, adjust
 from olapkit.mining.text.corpus import Bag, Corpus, Indices, best, read_corpus, rows_of, tally
 from olapkit.mining.text.helps import reads_text
 from olapkit.mining.text.pictures import Ranking

@@ -1,24 +1,8 @@
-"""Help for the parameters that several methods share."""
+"""Help for the parameters that the text methods share."""
 
 from __future__ import annotations
 
-import inspect
-from collections.abc import Callable
-
-from olapkit.mining.methods import F
-
-
-def explained(**helps: str) -> Callable[[F], F]:
-    """A decorator that puts these before a docstring's own `Args:`, which take precedence."""
-
-    def explain(function: F) -> F:
-        taken = inspect.signature(function).parameters
-        lines = "".join(f"    {name}: {text}\n" for name, text in helps.items() if name in taken)
-        function.__doc__ = (inspect.getdoc(function) or "").replace("Args:\n", f"Args:\n{lines}")
-        return function
-
-    return explain
-
+from olapkit.mining.methods import explained
 
 reads_text = explained(
     text="The column, level or `name = expression` that holds the text.",

@@ -11,8 +11,8 @@ from olapkit.api import Query
 from olapkit.errors import OlapError, Place, suggest
 from olapkit.mining.arrays import Floats, Ints
 from olapkit.mining.columns import texts
+from olapkit.mining.compiled import compiled, each, spans
 from olapkit.mining.methods import bad_value, method, within
-from olapkit.mining.patterns.compiled import compiled, each, spans
 from olapkit.mining.results import Mined
 from olapkit.mining.text.corpus import Corpus, Matrix, bag_of, read_corpus, weighted
 from olapkit.mining.text.helps import reads_text

@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from olapkit.mining.arrays import MISSING, Coded, Flags, Ints, encode
-from olapkit.mining.patterns.compiled import compiled
+from olapkit.mining.compiled import compiled
 from olapkit.mining.web.requests import Requests, host_of, matches
 
 INFERRED = -1

@@ -14,9 +14,8 @@ from olapkit.api import Query
 from olapkit.errors import OlapError, Place, suggest
 from olapkit.kernels.native import Words
 from olapkit.mining.arrays import MISSING, Coded, Flags, Ints, encode
-from olapkit.mining.methods import bad_value
+from olapkit.mining.methods import bad_value, explained
 from olapkit.mining.reading import has_cells, level_of, read
-from olapkit.mining.text.helps import explained
 from olapkit.planning.request import Named
 
 SECOND = 10**6

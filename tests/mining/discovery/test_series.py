@@ -6,9 +6,9 @@ from scipy import stats
 
 import olapkit
 from olapkit import OlapError, mining
-from olapkit.mining.discovery.significance import adjust
 from olapkit.mining.discovery.trending import mann_kendall
 from olapkit.mining.measures import dissect
+from olapkit.mining.significance import adjust
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""What the pattern kernels add to `olapkit.kernels.native`."""
+"""What mining adds to `olapkit.kernels.native`: kernels that allocate, and jobs on all cores."""
 
 import functools
 import os
@@ -9,41 +9,18 @@ from typing import Any, TypeVar, cast
 import numba
 import numpy as np
 import pyarrow as pa
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-from olapkit.kernels.native import Pointer, cores
+from olapkit.kernels.native import cores
 
 F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
 R = TypeVar("R")
 
-BLOCK = 16
-
 
 def compiled(function: F) -> F:
     """Like `kernel`, for a function that allocates arrays."""
     return cast(F, numba.njit(cache=True, nogil=True, error_model="numpy")(function))
-
-
-def _popcount(_: Any, bits: Any) -> Any:
-    return types.int64(types.int64), lambda _, builder, __, args: builder.ctpop(args[0])
-
-
-popcount: Callable[[Any], int] = intrinsic(_popcount)
-
-
-def _copy_block(_: Any, source: Any, target: Any) -> Any:
-    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        cgutils.raw_memcpy(builder, args[1], args[0], context.get_constant(types.intp, BLOCK), 4)
-
-    return types.none(source, target), generate
-
-
-copy_block: Callable[[Pointer, Pointer], None] = intrinsic(_copy_block)
-"""Copy `BLOCK` codes. For a short list, to copy too many is faster than to stop at its end."""
 
 
 def empty(size: int, kind: type[Any]) -> NDArray[Any]:
@@ -54,7 +31,7 @@ def empty(size: int, kind: type[Any]) -> NDArray[Any]:
 @functools.cache
 def _threads(process: int) -> ThreadPoolExecutor:
     """A forked process has none of its parent's threads."""
-    return ThreadPoolExecutor(cores(), "olapkit-patterns")
+    return ThreadPoolExecutor(cores(), "olapkit-mining")
 
 
 def each(
