@@ -39,6 +39,13 @@ def share(value: Share, name: str) -> Fraction:
     return fraction
 
 
+def held_out_share(value: Share) -> Fraction:
+    """A `test_share`, which has to leave rows on both sides."""
+    if not 0 < (fraction := share(value, "test_share")) < 1:
+        raise bad_value("test_share", value, "give a share above 0 and below 1.")
+    return fraction
+
+
 def _fraction(value: Support) -> Fraction | None:
     match = _SHARE.fullmatch(str(value).strip())
     if not match or len(match[1]) > 40 or re.search(r"/0+$", match[1]):

@@ -13,7 +13,7 @@ from olapkit.mining.classification.estimators import refuse_quadratic
 from olapkit.mining.classification.evaluation import in_engine, in_memory
 from olapkit.mining.classification.learning import Learner
 from olapkit.mining.classification.problem import Task, pose
-from olapkit.mining.classification.results import Classification, class_number
+from olapkit.mining.classification.results import Classification
 from olapkit.mining.classification.settings import (
     FOR_BOTH,
     FROM_COUNTS,
@@ -22,12 +22,13 @@ from olapkit.mining.classification.settings import (
     Kernel,
     Settings,
 )
+from olapkit.mining.classification.tested import class_number
 from olapkit.mining.classification.validation import Method, plan_validation
 from olapkit.mining.methods import bad_value, method, within
 from olapkit.mining.preparation import Step
 from olapkit.mining.preparation.recipes import parse_steps
 from olapkit.mining.results import Mined
-from olapkit.mining.thresholds import Share, share
+from olapkit.mining.thresholds import Share, held_out_share
 
 Report = Literal[
     "metrics",
@@ -136,9 +137,7 @@ def classify(
     within("max_rows", max_rows, 0)
     if len(dependence) > 2:
         raise bad_value("dependence", dependence, "name one feature, or two.")
-    held = None if test_share is None else float(share(test_share, "test_share"))
-    if held in (0, 1):
-        raise bad_value("test_share", test_share, "give a share above 0 and below 1.")
+    held = None if test_share is None else float(held_out_share(test_share))
     steps = parse_steps(prepare)
     problem = pose(q, target, features, categorical, missing, _task(algorithm, task))
     algorithm = algorithm or ("c45" if problem.classes else "regression")

@@ -12,9 +12,10 @@ from olapkit.errors import OlapError, Place
 from olapkit.mining.arithmetic import bits
 from olapkit.mining.arrays import MISSING, Coded, Codes, Floats, encode
 from olapkit.mining.classification.problem import MOST_CLASSES
+from olapkit.mining.classification.tested import Tested
 from olapkit.mining.classification.validation import plan_validation
 from olapkit.mining.graphs.collection import COLUMNS, Collection, one_each, read_collection
-from olapkit.mining.graphs.held_out import Algorithm, Tested, Trial
+from olapkit.mining.graphs.held_out import Algorithm, Trial
 from olapkit.mining.graphs.network import scipy
 from olapkit.mining.methods import method, within
 from olapkit.mining.reading import no_data
@@ -139,13 +140,13 @@ def classify_graphs(
         table = pa.table({"graph": graphs.graphs.decode(asked), **outcome})
         return Mined(q, table, f"Graphs without a class: {len(asked):,}.")
     goal = 1 if len(classes.members) == 2 else None
-    scores = trial.test(lambda train: chooser.features(train, features), plan, splits, goal)
-    whose = f"those of '{trial.problem.classes[1]}'" if goal else "means over the classes"
-    summary = (
+    model, evaluation = trial.test(lambda train: chooser.features(train, features), plan, splits)
+    result = Tested(q, model, evaluation, goal, {"rows": len(known), "unlabelled": len(asked)})
+    result.summary = (
         f"{algorithm} predicts {label} of {len(known):,} graphs from up to {features} subgraphs.\n"
-        f"Tested by {plan}. Precision and recall are {whose}."
+        f"Tested by {plan}. Precision and recall are {result.averaging}."
     )
-    return scores.confusion() if show == "confusion" else Tested(scores, summary)
+    return result.confusion() if show == "confusion" else result
 
 
 def _classes(graphs: Collection, name: str) -> Coded:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import zlib
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from typing import Any, Literal, TypeAlias
+from typing import Literal, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -18,31 +19,16 @@ from olapkit.mining.classification.evaluation import Evaluation
 from olapkit.mining.classification.features import Feature
 from olapkit.mining.classification.learning import Learner
 from olapkit.mining.classification.problem import Problem
-from olapkit.mining.classification.results import Classification
 from olapkit.mining.classification.scoring import ClassScores
 from olapkit.mining.classification.settings import Settings
 from olapkit.mining.classification.validation import Validation
 from olapkit.mining.columns import texts
-from olapkit.mining.results import Mined
 
 Algorithm: TypeAlias = Literal[
     "logistic", "c45", "naive-bayes", "svm", "mlp", "knn", "random-forest", "boosting"
 ]
 Featurize: TypeAlias = Callable[[Codes], pa.Table]
 """From the training rows to the features of all rows."""
-
-
-class Tested(Mined):
-    """Rows of `metric` and `value`, from held-out rows."""
-
-    def __init__(self, scores: Classification, summary: str) -> None:
-        super().__init__(scores.query, scores.table, summary)
-        self.metrics, self._scores = scores.metrics, scores
-        self.confusion, self.roc, self.folds = scores.confusion, scores.roc, scores.folds
-
-    def plot(self, kind: str | None = None, title: str = "") -> Any:
-        """Draw `roc` or `confusion`."""
-        return self._scores.plot("confusion" if kind == "confusion" else "roc", title)
 
 
 class Trial:
@@ -70,12 +56,12 @@ class Trial:
         featurize: Featurize,
         plan: Validation,
         splits: Iterable[tuple[Codes, Codes]],
-        goal: int | None,
-    ) -> Classification:
-        """Precision and recall are those of the class `goal`, or else their means."""
-        evaluation = Evaluation(plan, ClassScores(len(self.problem.classes)), (plan,))
+    ) -> tuple[Classifier, Evaluation]:
+        """The last round's model, and the scores of all rounds."""
+        identity = plan, zlib.crc32(self.y.data)
+        evaluation = Evaluation(plan, ClassScores(len(self.problem.classes)), identity)
         for train, test in splits:
             features = featurize(train)
             model = self.fit(features, train)
             evaluation.test(model, [(features.take(test), self.y[test])])
-        return Classification(self.problem, model, evaluation, features, goal, 1.0)
+        return model, evaluation

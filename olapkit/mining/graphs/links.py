@@ -11,10 +11,10 @@ from olapkit.api import Query
 from olapkit.errors import OlapError
 from olapkit.mining.arrays import Codes, Floats, encode
 from olapkit.mining.graphs.network import Network, blocks, read_network, scipy, wedges
-from olapkit.mining.methods import bad_value, method, within
+from olapkit.mining.methods import method, within
 from olapkit.mining.reading import no_data
 from olapkit.mining.results import Mined
-from olapkit.mining.thresholds import Share, share
+from olapkit.mining.thresholds import Share, held_out_share
 
 Score: TypeAlias = Literal[
     "adamic-adar", "common-neighbours", "jaccard", "resource-allocation", "preferential-attachment"
@@ -111,8 +111,7 @@ def predict_links(
     """
     within("top", top, 1, 10**7)
     within("seed", seed, 0)
-    if not 0 < (held := share(test_share, "test_share")) < 1:
-        raise bad_value("test_share", test_share, "give a share above 0 and below 1.")
+    held = held_out_share(test_share)
     network, random = read_network(q, source, target, time=time), np.random.default_rng(seed)
     is_link = network.u != network.v
     pairs, pair = np.unique(network.pairs(network.u, network.v)[is_link], return_inverse=True)

@@ -10,9 +10,9 @@ import pyarrow as pa
 
 from olapkit.api import Query
 from olapkit.mining.arrays import Coded, Codes
-from olapkit.mining.classification.results import metric_rows
+from olapkit.mining.classification.tested import Tested
 from olapkit.mining.classification.validation import plan_validation
-from olapkit.mining.graphs.held_out import Algorithm, Tested, Trial
+from olapkit.mining.graphs.held_out import Algorithm, Trial
 from olapkit.mining.graphs.signs import SIDES, Opposite, Ties, read_ties, unrated
 from olapkit.mining.methods import method, within
 from olapkit.mining.reading import no_data
@@ -88,17 +88,15 @@ def predict_signs(
         return features(ties, train, triads)
 
     plan = plan_validation("k-fold", folds, None, seed, len(pairs), False, "pair")
-    scores = trial.test(featurize, plan, plan.splits_of_units(classes.astype(np.int64), units), 0)
-    if show == "confusion":
-        return scores.confusion()
-    scores.metrics |= {f"{theory}_accuracy": each / count for theory, each in hits.items()}
-    del scores.metrics["unlabelled"]
-    scores.table = metric_rows(scores.metrics)
-    lines = (
+    splits = plan.splits_of_units(classes.astype(np.int64), units)
+    model, evaluation = trial.test(featurize, plan, splits)
+    votes = {f"{theory}_accuracy": each / count for theory, each in hits.items()}
+    result = Tested(q, model, evaluation, 0, {"rows": count, **votes})
+    result.summary = ties.network.summary(
         f"{algorithm} predicts the signs of {ties}.",
         f"Tested by {plan}. Precision and recall are those of negative ties.",
     )
-    return Tested(scores, ties.network.summary(*lines))
+    return result.confusion() if show == "confusion" else result
 
 
 def features(ties: Ties, known: Codes, triads: Codes) -> pa.Table:

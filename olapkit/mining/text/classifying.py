@@ -11,12 +11,12 @@ import numpy as np
 import pyarrow as pa
 
 from olapkit.api import Query
-from olapkit.errors import OlapError, Place, suggest
+from olapkit.errors import OlapError, Place
 from olapkit.mining.arrays import Coded, encode
 from olapkit.mining.classification.evaluation import Evaluation
 from olapkit.mining.classification.problem import MOST_CLASSES
-from olapkit.mining.classification.results import Classification, class_number, metric_rows
-from olapkit.mining.classification.scoring import ClassScores, Metrics
+from olapkit.mining.classification.scoring import ClassScores
+from olapkit.mining.classification.tested import Tested, class_number
 from olapkit.mining.classification.validation import plan_validation
 from olapkit.mining.methods import bad_value, method, within
 from olapkit.mining.reading import no_data, title
@@ -26,45 +26,16 @@ from olapkit.mining.text.corpus import Bag, Indices, bag_of, read_corpus
 from olapkit.mining.text.helps import reads_text
 from olapkit.mining.text.pictures import Ranking
 from olapkit.mining.text.words import Analyzer
-from olapkit.mining.thresholds import Share, Support, share
+from olapkit.mining.thresholds import Share, Support, held_out_share
 
 _MOST_WEIGHTS = 200_000_000
-_PICTURES = ("roc", "confusion")
 _PLAIN = Analyzer(keep_stop_words=True)
 
 
-class _Scores(Classification):
-    """Lends `TextClassification` those views of `classify` that need only held-out scores."""
+class TextClassification(Tested):
+    """Rows of `metric` and `value`, from held-out texts. `model` has learned from all texts."""
 
-    def __init__(self, q: Query, model: Any, evaluation: Evaluation, positive: int | None) -> None:
-        self.model, self.evaluation, self._positive, self._beta = model, evaluation, positive, 1.0
-        self.metrics = evaluation.metrics(positive, 1.0)
-        Mined.__init__(self, q, metric_rows(self.metrics))
-
-
-class TextClassification(Mined):
-    """Rows of `metric` and `value`, from held-out texts. `model` has learned from all texts.
-
-    `confusion`, `by_class`, `roc` and `folds` give the same tables as after `classify`.
-    """
-
-    def __init__(
-        self, model: TextClassifier, scores: _Scores, counts: Metrics, summary: str
-    ) -> None:
-        self.model, self.metrics, self._scores = model, {**scores.metrics, **counts}, scores
-        self.confusion, self.by_class = scores.confusion, scores.by_class
-        self.roc, self.folds = scores.roc, scores.folds
-        super().__init__(scores.query, metric_rows(self.metrics), summary)
-
-    def compare(self, other: TextClassification) -> Mined:
-        """A two-sided paired t-test of this model's scores less another's, on the same folds."""
-        return self._scores.compare(other._scores)
-
-    def plot(self, kind: str | None = None, title: str = "") -> Any:
-        """Draw `roc` or `confusion`."""
-        if kind and kind not in _PICTURES:
-            raise bad_value("kind", kind, suggest(kind, _PICTURES))
-        return self._scores.plot(kind, title)
+    model: TextClassifier
 
     def predict(self, q: Query, **options: Any) -> Mined:
         """Predictions for another slice. The options are those of `mining.predict_text`."""
@@ -130,9 +101,7 @@ def classify_text(
     within("folds", folds, 1)
     within("seed", seed, 0, 2**32 - 1)
     strength = _strength(algorithm, smoothing, cost)
-    held = None if test_share is None else float(share(test_share, "test_share"))
-    if held in (0, 1):
-        raise bad_value("test_share", test_share, "give a share between 0 and 1.")
+    held = None if test_share is None else float(held_out_share(test_share))
     analyzer = Analyzer(language, stem, ngrams, stop_words, keep_stop_words)
     corpus = read_corpus(q, text, None, [target])
     codes, labels = encode(corpus.others[0])
@@ -162,14 +131,15 @@ def classify_text(
     if save_model:
         model.save(save_model)
     left_out = corpus.left_out + corpus.size - len(y)
-    whose = "means over the classes" if chosen is None else f"those of '{model.classes[chosen]}'"
-    summary = (
+    result = TextClassification(
+        q, model, evaluation, chosen, {"rows": len(y), "left_out": left_out}
+    )
+    result.model = model
+    result.summary = (
         f"{algorithm} predicts {model.target} ({len(labels)} classes) from {len(model.terms):,} "
         f"terms.\nLearned from {len(y):,} rows, and tested by {plan}.\n"
-        f"Precision, recall, specificity, F and AUC are {whose}."
+        f"Precision, recall, specificity, F and AUC are {result.averaging}."
     )
-    counts: Metrics = {"rows": len(y), "left_out": left_out}
-    result = TextClassification(model, _Scores(q, model, evaluation, chosen), counts, summary)
     return result if show == "metrics" else getattr(result, show.replace("-", "_"))()
 
 
