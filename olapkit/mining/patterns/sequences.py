@@ -18,7 +18,7 @@ from olapkit.mining.patterns.found import ANY_SIZE, MAX_PATTERNS
 from olapkit.mining.patterns.itemsets import limits_of
 from olapkit.mining.patterns.lists import Lists
 from olapkit.mining.patterns.prefixspan import Events, prefixspan
-from olapkit.mining.patterns.timelines import Timeline, timeline
+from olapkit.mining.patterns.timelines import Timeline, span, timeline
 from olapkit.mining.reading import read
 from olapkit.mining.results import Mined
 from olapkit.mining.thresholds import Support
@@ -72,8 +72,9 @@ def sequences(
     names = {str(at): name for at, name in enumerate((time, item, *sequence))}
     times, values, *keys = read(q, names, ordered=False).columns
     owners, items, line = combined(keys), encode(values), timeline(q, time, times)
-    shortest = line.span(min_gap, "min_gap")
-    longest = math.inf if max_gap is None else line.span(max_gap, "max_gap")
+    unit = "d" if line.is_dated else None
+    shortest = span(min_gap, "min_gap", unit)
+    longest = math.inf if max_gap is None else span(max_gap, "max_gap", unit)
     if longest < shortest:
         raise bad_value("max_gap", max_gap, "give one that is at least min_gap.")
     total, width = len(owners.members), len(items.members)

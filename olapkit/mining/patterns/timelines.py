@@ -23,7 +23,7 @@ _MICROSECONDS = {
     "d": 86_400 * 10**6,
     "w": 604_800 * 10**6,
 }
-_SPAN = re.compile(rf"(\d+\.?\d*|\.\d+)\s*({'|'.join(_MICROSECONDS)})?")
+_SPAN = re.compile(rf"((?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)\s*({'|'.join(_MICROSECONDS)})?")
 
 
 class Timeline(NamedTuple):
@@ -47,13 +47,18 @@ class Timeline(NamedTuple):
             return floats(self.members, "time")
         return np.arange(len(self.members), dtype=float)
 
-    def span(self, value: float | str, name: str) -> float:
-        """A length of time in the units of `times`. A bare number counts days between dates."""
-        match = _SPAN.fullmatch(f"{value:f}" if isinstance(value, float) else value.strip().lower())
-        if not match or (match[2] and not self.is_dated):
-            fix = "give a number, 0 or more; between dates also a span such as 30min, 12h or 2w."
-            raise bad_value(name, value, fix)
-        return float(match[1]) * (_MICROSECONDS[match[2] or "d"] if self.is_dated else 1)
+
+def span(value: float | str, name: str, unit: str | None) -> float:
+    """A length of time in microseconds, where a bare number counts the `unit`.
+
+    Without a unit times are not dated, and the number is taken as it is.
+    """
+    match = _SPAN.fullmatch(str(value).strip().lower())
+    if not match or (match[2] and not unit):
+        fix = "give a number, 0 or more; between dates also a span such as 30min, 12h or 2w."
+        raise bad_value(name, value, fix)
+    # Times are whole microseconds, so a third of a day has to be exactly 8 hours.
+    return round(float(match[1]) * _MICROSECONDS[match[2] or unit], 0) if unit else float(match[1])
 
 
 def timeline(q: Query, name: str, column: pa.ChunkedArray) -> Timeline:

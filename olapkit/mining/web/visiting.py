@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple
 
@@ -14,7 +13,7 @@ from olapkit.errors import counted
 from olapkit.mining.arrays import MISSING, Ints
 from olapkit.mining.methods import method
 from olapkit.mining.patterns.lists import Lists
-from olapkit.mining.patterns.timelines import Timeline
+from olapkit.mining.patterns.timelines import span
 from olapkit.mining.results import Mined
 from olapkit.mining.web.completion import INFERRED, referring_pages, walk
 from olapkit.mining.web.crawlers import reasons_of
@@ -107,7 +106,7 @@ def find_visits(
     complete: bool,
     keep_robots: bool,
 ) -> Visits:
-    pause, requests = _microseconds(timeout), read_requests(q, columns)
+    pause, requests = span(timeout, "timeout", "min"), read_requests(q, columns)
     is_robot = (reasons_of(requests) >= 0)[requests.devices] & (not keep_robots)
     users, shown = _users(requests), np.flatnonzero(requests.are_views & ~is_robot)
     rows: Ints = shown[np.argsort(users[shown], kind="stable")].astype(np.int32)
@@ -153,9 +152,3 @@ def _users(requests: Requests) -> Ints:
     np.maximum.at(high, devices[is_named], names[is_named])
     unnamed = np.where((low == high)[devices], low[devices], count + devices)
     return np.where(is_named, names, unnamed)
-
-
-def _microseconds(timeout: float | str) -> float:
-    is_bare = not isinstance(timeout, str) or re.fullmatch(r"[\d.]+", timeout.strip())
-    clock = Timeline(np.zeros(0, np.int32), pa.array([], pa.timestamp("us")))
-    return clock.span(timeout, "timeout") / (24 * 60 if is_bare else 1)

@@ -65,6 +65,20 @@ def test_the_example_of_the_prefixspan_paper(cube_from):
     assert found[("a", "b"), ("d",), ("c",)] == 2
 
 
+@pytest.mark.parametrize(
+    ("times", "gap"),
+    [
+        ([datetime(2025, 1, 1), datetime(2025, 1, 1, 8)], 1 / 3),
+        ([datetime(2025, 1, 1), datetime(2025, 1, 1, 1)], 1 / 24),
+        ([datetime(2025, 1, 1), datetime(2025, 1, 1, 1, 6)], "1.1h"),
+        ([0.0, 4e-7], 4e-7),
+    ],
+)
+def test_a_gap_of_exactly_a_fraction_is_within_both_bounds(cube_from, times, gap):
+    q = cube_from({"who": [1, 1], "at": times, "what": ["a", "b"]})
+    assert counts(mining.sequences(q, **NAMES, min_gap=gap, max_gap=gap))[("a",), ("b",)] == 1
+
+
 def test_gaps_between_timestamps(cube_from):
     noon = datetime(2025, 1, 1, 12)
     rows = [
