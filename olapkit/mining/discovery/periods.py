@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -15,11 +16,13 @@ from olapkit.mining.arrays import Codes
 from olapkit.mining.columns import member_texts
 from olapkit.mining.discovery.cells import Axis, finest, own_axes
 from olapkit.mining.reading import cube_of, no_data
-from olapkit.planning.request import Named
+from olapkit.planning.request import Grouping, Named
 
 _SEASONS = {"quarter": 4, "fiscal_quarter": 4, "month": 12, "week": 52, "day": 7}
 _TIME_WORDS = ("year", "quarter", "month", "week", "day", "date", "hour", "period", "time")
 _CYCLIC = ("month_name", "weekday")
+_MONTH_OF = re.compile(r"\(strftime\((.+), *'%Y-%m'\)\)", re.IGNORECASE)
+"""The SQL of the months of a date that has no calendar."""
 
 
 @dataclass(frozen=True)
@@ -98,10 +101,16 @@ def read_periods(q: Query, axis: Axis, *, is_ordered: bool = True) -> Periods:
         raise no_data()
     table = table.slice(filled[0], filled[-1] - filled[0] + 1)
     periods = Periods(axis, table.select(axis.columns), table["_count"].to_numpy(), is_ordered)
-    if not (is_ordered and cube.is_calendar(role)):
-        return replace(periods, season=12 if axis.text.endswith("'%Y-%m')") else None)
-    season = next((n for unit, n in _SEASONS.items() if _unit(q, role, unit) == axis.name), None)
-    return replace(periods, season=season, partial=_partial(asked, periods))
+    if is_ordered and cube.is_calendar(role):
+        season = next(
+            (n for unit, n in _SEASONS.items() if _unit(q, role, unit) == axis.name), None
+        )
+        day = _unit(q, role, "day")
+        partial = _partial(asked, periods, day) if day and day != axis.name else ()
+        return replace(periods, season=season, partial=partial)
+    if is_ordered and (month := _MONTH_OF.fullmatch(axis.sql[axis.name])):
+        return replace(periods, season=12, partial=_partial(asked, periods, Named("day", month[1])))
+    return periods
 
 
 def _unit(q: Query, role: str, unit: str) -> str | None:
@@ -111,18 +120,13 @@ def _unit(q: Query, role: str, unit: str) -> str | None:
     return f"{role}.{name}" if name in dimension.levels else None
 
 
-def _partial(asked: Query, periods: Periods) -> tuple[int, ...]:
+def _partial(asked: Query, periods: Periods, day: Grouping) -> tuple[int, ...]:
     """The ends whose facts span far fewer days than those of the others, if facts are plenty."""
-    day = _unit(asked, periods.axis.level.table, "day")
-    if (
-        day is None
-        or day == periods.axis.name
-        or len(periods) < 3
-        or np.median(periods.counts) < 30
-    ):
+    if len(periods) < 3 or np.median(periods.counts) < 30:
         return ()
     try:
-        column = Axis.of(asked, day).sql[day]
+        dates = Axis.of(asked, day)
+        column = dates.sql[dates.name]
         table = asked.measures(
             _days=f"date_diff('day', min({column}), max({column})) + 1"
         ).to_arrow()

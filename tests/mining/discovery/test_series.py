@@ -148,6 +148,17 @@ def test_a_period_that_has_only_begun_is_no_fall(cube_from):
     assert "2025-07" in mining.exceptions(q).summary
 
 
+@pytest.mark.parametrize("over", [None, "m = strftime(sold_on, '%Y-%m')"])
+def test_a_partial_month_is_no_fall_where_dates_have_no_calendar(cube_from, over):
+    days = [date(2025, 1, 1) + timedelta(n) for n in range(186)] * 3  # up to 5 July
+    rows = {"sold_on": days, "shop": np.repeat(["a", "b", "c"], 186), "x": np.ones(len(days))}
+    q = cube_from(rows).measures(sold="sum(x)")
+    found = mining.exceptions(q, over=over)
+    assert not len(found) and "only part of the period: 2025-07" in found.summary
+    why = mining.explain_change(q, over=over)
+    assert (why.periods, why.before, why.after) == (["2025-05", "2025-06"], 3 * 31, 3 * 30)
+
+
 def test_mistakes_name_their_fix(galaxy, figures):
     with pytest.raises(OlapError, match="write '2025-09'"):
         mining.explain_change(galaxy.cube("sales"), after="2025-9")
