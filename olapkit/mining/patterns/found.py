@@ -7,7 +7,8 @@ are in every basket that has the set, so it stands for the set with each subset 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
@@ -33,6 +34,15 @@ class TooMany(OlapError):
     def __init__(self, cause: str, fix: str = "") -> None:
         fix = fix or "raise min_support, ask for closed or maximal itemsets, or set max_size."
         super().__init__("too-many-patterns", cause, fix, Place("min_support"))
+
+
+@contextmanager
+def advising(fix: str) -> Iterator[None]:
+    """Word the fix of a refused search in the parameters that the calling method has."""
+    try:
+        yield
+    except TooMany as error:
+        raise TooMany(error.cause, fix) from None
 
 
 class Limits(NamedTuple):

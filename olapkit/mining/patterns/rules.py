@@ -15,7 +15,7 @@ from olapkit.mining.methods import bad_value, method, within
 from olapkit.mining.patterns import hierarchies, pictures
 from olapkit.mining.patterns.baskets import Baskets, Lines, read_lines
 from olapkit.mining.patterns.derivation import FORMATS, LEFT, RIGHT, Derived, derive
-from olapkit.mining.patterns.found import ANY_SIZE, MAX_PATTERNS, TooMany
+from olapkit.mining.patterns.found import ANY_SIZE, MAX_PATTERNS, advising
 from olapkit.mining.patterns.itemsets import Algorithm, limits_of, search
 from olapkit.mining.reading import level_of, title
 from olapkit.mining.results import Mined
@@ -109,12 +109,8 @@ def rules(
         limits = limits_of(
             len(baskets), own_supports.get(name, min_support), max_size, max_patterns
         )
-        try:
+        with advising("raise min_support, set max_size, or mine closed itemsets."):
             found, _, _ = search(baskets, limits, algorithm=algorithm)
-        except TooMany as error:
-            raise TooMany(
-                error.cause, "raise min_support, set max_size, or mine closed itemsets."
-            ) from None
         derived = derive(baskets, found, limits, confidence, max_consequent or ANY_SIZE, allowed)
         if len(baskets.ranges) > 1:
             derived = derived.take(

@@ -18,7 +18,7 @@ from olapkit.mining.patterns import pictures
 from olapkit.mining.patterns.baskets import Baskets
 from olapkit.mining.patterns.derivation import FORMATS, LEFT, RIGHT, derive
 from olapkit.mining.patterns.eclat import eclat
-from olapkit.mining.patterns.found import MAX_PATTERNS
+from olapkit.mining.patterns.found import MAX_PATTERNS, advising
 from olapkit.mining.patterns.itemsets import limits_of
 from olapkit.mining.patterns.lists import Lists
 from olapkit.mining.patterns.rules import Rules
@@ -159,7 +159,8 @@ def lag_rules(
     baskets = Baskets(Lists.grouped(keys, items, count, len(labels)), pa.array(labels, pa.string()))
     limits = limits_of(count, min_support, max_size, max_patterns)
     sides = np.repeat([LEFT, RIGHT], [max_lag * width, width]).astype(np.int32)
-    derived = derive(baskets, eclat(baskets, limits), limits, confidence, 1, sides)
+    with advising("raise min_support, or lower max_size or max_lag."):
+        derived = derive(baskets, eclat(baskets, limits), limits, confidence, 1, sides)
     table = derived.to_arrow(baskets.members, "lift").drop_columns("p_adjusted")
     scale = f"a is the lowest symbol, and {string.ascii_lowercase[symbols - 1]} the highest"
     return Rules(

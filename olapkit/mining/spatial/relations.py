@@ -16,7 +16,7 @@ from olapkit.mining.columns import array
 from olapkit.mining.methods import bad_value, method
 from olapkit.mining.patterns.baskets import Baskets, labelled
 from olapkit.mining.patterns.derivation import FORMATS, LEFT, RIGHT, derive
-from olapkit.mining.patterns.found import ANY_SIZE, MAX_PATTERNS, TooMany
+from olapkit.mining.patterns.found import ANY_SIZE, MAX_PATTERNS, advising
 from olapkit.mining.patterns.itemsets import limits_of, search
 from olapkit.mining.patterns.lists import Lists
 from olapkit.mining.patterns.rules import Rules
@@ -146,11 +146,9 @@ def spatial_rules(
     pairs = relate(places, others, km if needs_radius else None)
     baskets = _baskets(places, item, others, kind, pairs, _predicates(pairs, chosen))
     limits = limits_of(len(baskets), min_support, max_size, max_patterns)
-    try:
+    with advising("raise min_support, or lower max_size."):
         found = search(baskets, limits)[0]
-    except TooMany as error:
-        raise TooMany(error.cause, "raise min_support, or lower max_size.") from None
-    derived = derive(baskets, found, limits, confidence, ANY_SIZE, _sides(baskets, consequent))
+        derived = derive(baskets, found, limits, confidence, ANY_SIZE, _sides(baskets, consequent))
     table = derived.take(_says_something(found.sets, baskets)[derived.whole]).to_arrow(
         baskets.members, "lift"
     )

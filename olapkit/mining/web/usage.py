@@ -15,7 +15,7 @@ from olapkit.mining.methods import method, within
 from olapkit.mining.patterns import pictures
 from olapkit.mining.patterns.baskets import Baskets
 from olapkit.mining.patterns.derivation import FORMATS, LEFT, RIGHT, derive
-from olapkit.mining.patterns.found import ANY_SIZE, MAX_PATTERNS
+from olapkit.mining.patterns.found import ANY_SIZE, MAX_PATTERNS, advising
 from olapkit.mining.patterns.itemsets import limits_of, search
 from olapkit.mining.patterns.lists import Lists
 from olapkit.mining.patterns.prefixspan import Events, prefixspan
@@ -75,7 +75,8 @@ def frequent_paths(
     codes = np.searchsorted(frequent, found.paths.values[places]).astype(np.int32)
     pages = Lists(np.arange(len(places) + 1), codes)
     events = Events(pages, found.paths.owners()[places], places.astype(float))
-    steps, counts = prefixspan(events, len(frequent), limits, 0.0, skips + 1.0)
+    with advising("raise min_support, or lower max_size or skips."):
+        steps, counts = prefixspan(events, len(frequent), limits, 0.0, skips + 1.0)
     paths = Lists(steps.starts, frequent[steps.values >> 1].astype(np.int32))
     return _patterns(q, found, "path", paths, counts, min_size, limits.least)
 
@@ -114,11 +115,12 @@ def pages_together(
     confidence = float(share(min_confidence, "min_confidence"))
     found = find_visits(q, columns, timeout, site, complete, keep_robots)
     baskets, limits = _baskets(found), limits_of(found.size, min_support, max_size, max_patterns)
-    sets, _, _ = search(baskets, limits)
-    if show == "sets":
-        return _patterns(q, found, "page set", sets.sets, sets.counts, min_size, limits.least)
-    sides = np.full(len(found.pages), LEFT + RIGHT, np.int32)
-    rules = derive(baskets, sets, limits, confidence, 1, sides)
+    with advising("raise min_support, or lower max_size."):
+        sets, _, _ = search(baskets, limits)
+        if show == "sets":
+            return _patterns(q, found, "page set", sets.sets, sets.counts, min_size, limits.least)
+        sides = np.full(len(found.pages), LEFT + RIGHT, np.int32)
+        rules = derive(baskets, sets, limits, confidence, 1, sides)
     table = rules.take(sets.sets.sizes[rules.whole] >= min_size).to_arrow(found.pages, "lift")
     return Rules(q, table, f"{counted(len(table), 'rule')} from {found.describe()}", FORMATS)
 

@@ -274,3 +274,16 @@ def test_a_slice_hides_no_reader_of_robots_txt(log, agent):
     assert rows(mining.visits(q), "client") == [("person",)]
     kept = mining.visits(q, columns={"path": "page = concat(path, '?')"})
     assert rows(kept, "client") == [("person",)]
+
+
+@pytest.mark.parametrize(
+    ("name", "fix"),
+    [
+        ("frequent_paths", "raise min_support, or lower max_size or skips."),
+        ("pages_together", "raise min_support, or lower max_size."),
+    ],
+)
+def test_too_many_patterns_are_refused_in_the_methods_own_terms(q, name, fix):
+    with pytest.raises(OlapError, match="too-many-patterns") as caught:
+        getattr(mining, name)(q, min_support=1, max_patterns=2)
+    assert caught.value.fix == fix
