@@ -47,7 +47,7 @@ class Tested(Mined):
     ) -> None:
         self._model, self.evaluation, self._positive, self._beta = model, evaluation, positive, beta
         self.metrics: Metrics = evaluation.metrics(positive, beta) | more
-        super().__init__(q, _metric_rows(self.metrics))
+        super().__init__(q, _metric_rows(self.metrics), formats=_formats(self.metrics))
 
     @property
     def averaging(self) -> str:
@@ -114,7 +114,7 @@ class Tested(Mined):
             "p_value": p,
         }
         summary = f"{verdict}: p = {p:.3g} in a paired t-test over {self.evaluation.validation}."
-        return Mined(self.query, _metric_rows(metrics), summary)
+        return Mined(self.query, _metric_rows(metrics), summary, _formats(metrics))
 
     def plot(self, kind: str | None = None, title: str = "") -> Any:
         """Draw `roc` or `confusion`."""
@@ -156,6 +156,12 @@ class Tested(Mined):
 def _metric_rows(metrics: Metrics) -> pa.Table:
     values = pa.array(metrics.values(), pa.float64())
     return pa.table({"metric": list(metrics), "value": values})
+
+
+def _formats(metrics: Metrics) -> dict[str, str]:
+    """Counts share a column with rates, so zeros are trimmed. A small figure keeps two digits."""
+    least = min((abs(each) for each in metrics.values() if each and abs(each) < 1), default=1)
+    return {"value": f",.{min(max(4, 1 - math.floor(math.log10(least))), 12)}~f"}
 
 
 def class_number(classes: list[str], label: Any) -> int:

@@ -91,3 +91,11 @@ def test_an_additive_model_has_no_interactions(cube_from):
     a, b = np.random.default_rng(0).normal(size=(2, 50))
     found = mining.classify(cube_from({"a": a, "b": b, "y": a * b + a}), target="y")
     assert found.interactions().table["h2"][0].as_py() == pytest.approx(0, abs=1e-12)
+
+
+def test_counts_print_whole_beside_small_errors(cube_from):
+    x = np.arange(1200)
+    q = cube_from({"x": x, "y": x * 1e-6 + (x % 2) * 6e-6})  # each is 3e-6 off the line
+    shown = str(mining.classify(q, target="y", folds=2)).split()
+    assert shown[shown.index("tested", shown.index("rmse")) + 1] == "1,200"
+    assert float(shown[shown.index("rmse") + 1]) == pytest.approx(3e-6, rel=0.05)
