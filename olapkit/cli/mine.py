@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from olapkit.mining.methods import Parameter
 
 _OWN = "own_"
-_METAVARS = {int: "N", float: "X", Path: "FILE", date: "DATE"}
+_METAVARS = {str: "TEXT", int: "N", float: "X", Path: "FILE", date: "DATE"}
 
 
 class _Methods(click.Group):
