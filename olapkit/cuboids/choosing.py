@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import Generic, Protocol, TypeVar
 
 from olapkit.cuboids import cells, lattice, statistics
-from olapkit.cuboids.design import Design, axis_columns, level_axis, storable_parts
+from olapkit.cuboids.design import Design, axis_columns, axis_levels, level_axis, storable_parts
 from olapkit.cuboids.job import Job, describe_bytes
 from olapkit.cuboids.selection import Choice, Selector, Shape, default_workload
 from olapkit.cuboids.store import Axis, Bitmap, Cuboid, Store
@@ -106,7 +106,7 @@ class Chooser(ABC, Generic[J]):
         cube = self.cube
         asked = [cube.level(name) for name in self.settings.by]
         if not asked:
-            asked = [level for level in cube.levels() if level.table not in cube.many]
+            asked = axis_levels(cube)
             if self.settings.strategy == "partial":
                 asked += [level for use in self.job.usage for level in use.levels]
         return list(

@@ -71,12 +71,22 @@ class Design:
         return {table for value in values for table in value.tables}
 
 
-def axis_columns(cube: Cube, level: BoundLevel) -> tuple[Expression, ...]:
+def why_no_axis(cube: Cube, level: BoundLevel) -> str | None:
     if level.table in cube.many or cube.lacks(level.label):
-        cause = (
-            f"'{level.name}' cannot be an axis: a fact of '{cube.name}' has no one member in it."
-        )
-        raise OlapError("bad-axis", cause, "leave it out.")
+        return f"a fact of '{cube.name}' has no one member in it"
+    if any(each.is_collated for each in cube.above(level).values()):
+        return "it or a level above it has a collation, which stored members would lose"
+    return None
+
+
+def axis_levels(cube: Cube) -> list[BoundLevel]:
+    """The declared levels that can be axes."""
+    return [level for level in cube.levels() if not why_no_axis(cube, level)]
+
+
+def axis_columns(cube: Cube, level: BoundLevel) -> tuple[Expression, ...]:
+    if reason := why_no_axis(cube, level):
+        raise OlapError("bad-axis", f"'{level.name}' cannot be an axis: {reason}.", "leave it out.")
     return tuple(cube.above(level).values())
 
 
@@ -100,5 +110,6 @@ def _is_storable(cube: Cube, part: Part) -> bool:
     return (
         part.kind in (*MERGEABLE, "distinct")
         and not part.is_volatile
+        and not (part.argument and part.argument.is_collated)
         and not any(e.tables & cube.many or e.template.find(exp.Query) for e in part.expressions)
     )

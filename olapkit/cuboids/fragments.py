@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING
 from sqlglot import exp
 
 from olapkit.cuboids import coding
-from olapkit.cuboids.design import Design, axis_columns, level_axis, storable_parts
+from olapkit.cuboids.design import Design, axis_columns, axis_levels, level_axis, storable_parts
 from olapkit.cuboids.job import Delta, Job
 from olapkit.cuboids.sources import Facts, Session, Source
 from olapkit.cuboids.store import Cuboid, Store
@@ -48,7 +48,7 @@ _MOST_CELLS = 20_000
 def build(job: Job, settings: Materialization) -> Store:
     cube = job.cube
     asked = [cube.level(name) for name in settings.by]
-    asked = asked or [level for level in cube.levels() if level.table not in cube.many]
+    asked = asked or axis_levels(cube)
     levels = {each.name: each for level in asked for each in (*level.ancestors, level)}.values()
     if not levels:
         cause = f"'{cube.name}' declares no levels to index."

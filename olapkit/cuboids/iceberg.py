@@ -18,7 +18,7 @@ from typing import Any
 from sqlglot import exp
 
 from olapkit.cuboids import iceberg_bounds
-from olapkit.cuboids.design import axis_columns, storable_parts
+from olapkit.cuboids.design import axis_columns, axis_levels, storable_parts
 from olapkit.cuboids.job import Delta, Job
 from olapkit.cuboids.sources import Session, Source
 from olapkit.cuboids.store import Store
@@ -49,7 +49,7 @@ class Definition:
     def __init__(self, cube: Cube, settings: Materialization) -> None:
         self.cube, self.support = cube, facts_needed(settings.min_support)
         asked = [cube.level(name) for name in settings.by]
-        asked = asked or [level for level in cube.levels() if level.table not in cube.many]
+        asked = asked or axis_levels(cube)
         self.levels = list({each.name: each for level in asked for each in level.path}.values())
         for level in self.levels:
             axis_columns(cube, level)

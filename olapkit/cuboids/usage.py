@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from olapkit.cuboids.design import why_no_axis
 from olapkit.errors import OlapError
 from olapkit.planning.bound import BoundLevel
 from olapkit.planning.names import Cube
@@ -78,7 +79,7 @@ class UsageLog:
             with suppress(OlapError, ValueError, TypeError):
                 fact, names, _, distinct = json.loads(shape)
                 levels = tuple(cube.level(name) for name in names) if fact == cube.name else None
-                if levels and not any(e.table in cube.many or cube.lacks(e.label) for e in levels):
+                if levels and not any(why_no_axis(cube, each) for each in levels):
                     found.append(Use(levels, distinct, count))
         return found
 

@@ -119,6 +119,13 @@ class Expression:
     def is_volatile(self) -> bool:
         return is_volatile(self.template)
 
+    @cached_property
+    def is_collated(self) -> bool:
+        """Whether its values may compare by a collation, which a stored copy of them loses."""
+        trees = (self.template, *(field.tree for field in self.fields))
+        found = (node for tree in trees for node in tree.find_all(exp.Collate))
+        return any(not node.find_ancestor(exp.Predicate) for node in found)
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Expression) and self.sql == other.sql
 

@@ -1,4 +1,4 @@
-"""Closing in the middle of a reading, levels of rare types, and paths that lead nowhere."""
+"""Closing in the middle of a reading, rare types and collations, and paths that lead nowhere."""
 
 import threading
 import time
@@ -53,6 +53,24 @@ def test_a_level_keeps_its_zone_in_cuboids_and_arrays(held):
     expected = [["10:00:00+02", 4], ["10:00:00+01", 1]]
     assert rows(query) == rows(query.to_reader().read_all()) == expected
     assert rows(query.without_cuboids()) == expected
+
+
+@pytest.mark.parametrize("strategy", ["full", "fragments", "iceberg, min_support: 1"])
+def test_a_collation_holds_with_cuboids_and_arrays(make, tmp_path, strategy):
+    schema = f"""
+        facts:
+          t:
+            source: t.csv
+            levels: {{word: word, name: {{column: word, sort: word collate nocase}}}}
+            measures: {{first: min(word collate nocase)}}
+            materialize: {{strategy: {strategy}}}"""
+    make(schema, t="word,n;a,1;B,2;c,3").close()
+    with olapkit.open(tmp_path / "w.duckdb", array_memory="10MB") as warehouse:
+        counts, expected = warehouse.cube().measures("count"), [["a", 1], ["B", 1], ["c", 1]]
+        assert rows(counts.by("name")) == rows(counts.by(x="word collate nocase")) == expected
+        assert rows(warehouse.cube().measures("first")) == [["a"]]
+        with refused("bad-axis", "collation"):
+            warehouse.materialize("t", "full", by="name")
 
 
 @pytest.mark.parametrize(

@@ -115,7 +115,7 @@ class Members:
 
     def groups(self, axis: int, values: tuple[Expression, ...]) -> Groups:
         def group() -> Groups:
-            if not all(suits_arrow(self._cube.type_of(each)) for each in values):
+            if any(e.is_collated or not suits_arrow(self._cube.type_of(e)) for e in values):
                 raise NeedsSql
             return Groups(axis, [self._column(axis, each) for each in values])
 

@@ -137,8 +137,7 @@ class _Reader:
         if isinstance(node := node.unnest(), exp.Placeholder):
             column = self._columns[int(node.name)]
             family = _FAMILIES.get(self._cube.type_of(column).partition("(")[0])
-            is_collated = column.fields[0].tree.find(exp.Collate)
-            if family and not is_collated and column.tables.isdisjoint(self._cube.many):
+            if family and not column.is_collated and column.tables.isdisjoint(self._cube.many):
                 return column, family
         raise NeedsSql
 

@@ -6,7 +6,7 @@ import logging
 from dataclasses import replace
 
 from olapkit.cuboids import iceberg
-from olapkit.cuboids.design import axis_columns, storable_parts
+from olapkit.cuboids.design import axis_columns, axis_levels, storable_parts
 from olapkit.cuboids.job import Delta
 from olapkit.cuboids.maintenance import check_settings
 from olapkit.cuboids.remote import cells, choosing
@@ -59,11 +59,7 @@ def _computable(job: RemoteJob, settings: Materialization) -> Materialization:
         found = tuple(name for name, own in wanted.items() if all(map(job.can_compute, own)))
         return found if len(found) < len(wanted) else ()
 
-    levels = {
-        level.name: list(axis_columns(cube, level))
-        for level in cube.levels()
-        if level.table not in cube.many
-    }
+    levels = {level.name: list(axis_columns(cube, level)) for level in axis_levels(cube)}
     measures = {
         name: [each for part in storable_parts(cube, [name]) for each in part.expressions]
         for name in (*cube.fact.measures, "count(*)")
