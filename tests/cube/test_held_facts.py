@@ -44,11 +44,12 @@ def file(tmp_path_factory):
         for name, (kind, values) in COLUMNS.items()
     }
     columns |= {"shop": seeded.choices("xyz", k=700), "odd": [float("nan"), 1.0] * 350}
+    columns["buyer"] = seeded.choices([*range(90), None], k=700)
     pq.write_table(pa.table(columns), folder / "sales.parquet")
     sales = {
         "source": str(folder / "sales.parquet"),
         "levels": ["shop"],
-        "measures": {"revenue": "sum(price)", "words": "count(distinct word)"},
+        "measures": {"revenue": "sum(price)", "buyers": "count(distinct buyer)"},
         "materialize": {"strategy": "full"},
     }
     olapkit.build({"facts": {"sales": sales}}, folder / "w.duckdb").close()
@@ -93,7 +94,7 @@ CONDITIONS = st.recursive(
 @settings(max_examples=250)
 @given(CONDITIONS, st.sampled_from([[], ["shop"]]), st.sampled_from(["x", "xy", "xyz"]))
 def test_conditions_on_columns_keep_the_facts_that_the_engine_keeps(sales, condition, by, shops):
-    query = sales.measures("revenue", "words", "count", mean="avg(whole)", top="max(price)")
+    query = sales.measures("revenue", "buyers", "count", mean="avg(whole)", top="max(price)")
     query = query.by(*by).dice({"shop": list(shops)}).where(condition)
     found, expected = from_arrays(query), query.without_cuboids().to_arrow()
     assert found.schema == expected.schema
