@@ -24,6 +24,8 @@ from olapkit.storage.inspector import EngineInspector
 
 log = logging.getLogger("olapkit")
 
+_MISFITS = ("unknown-level", "unknown-measure", "cube-too-large", "bad-axis", "no-version")
+
 
 def publish(
     draft: Draft, schema: Schema, change: Change, folder: Path | None, usage: UsageLog | None = None
@@ -96,7 +98,7 @@ def _store(
         try:
             return site.refresh(cube, uses, Store.from_plain(before.cuboids[fact.name]), delta)
         except OlapError as error:
-            if error.code not in ("unknown-level", "unknown-measure", "cube-too-large", "bad-axis"):
+            if error.code not in _MISFITS:
                 raise
             log.warning(
                 "The cuboids of %s no longer fit it, and were dropped. %s", fact.name, error.cause

@@ -144,6 +144,28 @@ def test_stored_and_borrowed_tables_mix_and_trade_places(postgres, tmp_path):
     assert postgres.engine.rows(f"SELECT count(*) FROM {in_place['table']}") == [(3,)]
 
 
+def test_cuboids_go_when_a_copy_gives_way_to_a_table_in_place(postgres, tmp_path):
+    (tmp_path / "sales.csv").write_text("day,store,channel,amount\n2020-01-01,2,post,3\n")
+    (tmp_path / "stores.csv").write_text("store,region\n2,West\n")
+    postgres.sales["source"] = str(tmp_path / "sales.csv")
+    copied = {"source": str(tmp_path / "stores.csv"), "key": "store", "levels": ["region"]}
+    postgres.schema["dimensions"]["store"] = copied
+    with postgres.build() as warehouse:
+        warehouse.materialize("sales", "full", by=["store.region"])
+    postgres.schema["dimensions"]["store"] = postgres.store
+    with postgres.build(drop=True) as warehouse:
+        assert totals(warehouse, "store.region") == {"South": 3}
+        assert not warehouse.state().snapshot.catalog.cuboids
+
+
+def test_a_reader_needs_no_search_path(postgres):
+    postgres.sales["source"] = {"table": "orders"}
+    with_path = f"{postgres.url}&options=-csearch_path%3D{postgres.engine.schema}"
+    olapkit.build(postgres.schema, with_path).close()
+    with olapkit.open(postgres.url) as warehouse:
+        assert totals(warehouse, "date.year") == {2024: 31.25}
+
+
 def test_a_type_that_no_longer_holds_the_values_is_refused(postgres):
     postgres.run("ALTER TABLE @orders ALTER amount TYPE numeric, ADD tags text[]")
     with postgres.build() as warehouse:

@@ -92,7 +92,7 @@ class RemoteDatabase(Database):
             table = self.engine.table(f"{STATE}{number}")
             chunks = sorted(self.engine.rows(f"SELECT part, json FROM {table}"))
             text = "".join(chunk for _, chunk in chunks)
-            known = self._known = Manifest.from_json(number, text, self.place)
+            known = self._known = Manifest.from_json(number, text, self.engine)
         return known
 
     def _existing(self) -> Manifest:

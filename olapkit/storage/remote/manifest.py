@@ -2,6 +2,9 @@
 
 A physical table never changes once it is filled. Its name has the number of the state that it was
 made for and the writer's random token, so no writer touches another's tables, or a user's.
+
+A manifest holds none of the engine's SQL, which a reader would run with its own rights. Nor does it
+name its schema, so that can be renamed or copied.
 """
 
 from __future__ import annotations
@@ -9,14 +12,16 @@ from __future__ import annotations
 import json
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
-from olapkit.errors import Place
+from olapkit.errors import OlapError
+from olapkit.layout.tables import quote
 from olapkit.storage.catalog import Catalog
 from olapkit.storage.remote.borrowing import Borrowed
-from olapkit.storage.remote.placement import Placed, TableKey
+from olapkit.storage.remote.engine import Engine
+from olapkit.storage.remote.placement import Placed, PlacedColumn, TableKey
 
 STATE = "_olapkit_state_"
 """With a number, the table that holds a manifest. The highest number is the current state."""
@@ -53,6 +58,30 @@ class Holding:
     pieces: tuple[Piece, ...] = ()
     stored: bool = False
 
+    @classmethod
+    def of(
+        cls,
+        engine: Engine,
+        pieces: Sequence[Piece],
+        columns: tuple[PlacedColumn, ...],
+        order: str | None,
+        *,
+        stored: bool,
+    ) -> Self:
+        physical = (*columns, PlacedColumn(order, "BIGINT", order)) if order else columns
+        source = union_of(engine, [each.table for each in pieces], physical)
+        return cls(Placed(source, columns, order), tuple(pieces), stored)
+
+    def to_plain(self) -> dict[str, Any]:
+        placed = {"columns": self.placed.columns, "order": self.placed.order}
+        return {"placed": placed, "pieces": self.pieces, "stored": self.stored}
+
+    @classmethod
+    def from_plain(cls, plain: Mapping[str, Any], engine: Engine) -> Self:
+        pieces = [Piece(*each[:-1])._replace(filled=tuple(each[-1])) for each in plain["pieces"]]
+        columns = tuple(PlacedColumn(*each) for each in plain["placed"]["columns"])
+        return cls.of(engine, pieces, columns, plain["placed"]["order"], stored=plain["stored"])
+
     @property
     def tables(self) -> tuple[str, ...]:
         return tuple(piece.table for piece in self.pieces)
@@ -80,33 +109,40 @@ class Manifest:
         return {table for each in self.holdings.values() for table in each.tables}
 
     def to_json(self) -> str:
-        holdings = [
-            {"key": key, "placed": each.placed.to_plain(), "pieces": each.pieces}
-            | {"stored": each.stored}
-            for key, each in self.holdings.items()
-        ]
+        holdings = [{"key": key, **each.to_plain()} for key, each in self.holdings.items()]
         others = {name: getattr(self, name) for name in _PLAIN_FIELDS}
         others["borrowed"] = {name: each.to_plain() for name, each in self.borrowed.items()}
         return json.dumps({**self.catalog.to_plain(), "holdings": holdings, **others})
 
     @classmethod
-    def from_json(cls, number: int, text: str, place: Place) -> Self:
-        plain = json.loads(text)
-        catalog = Catalog.from_plain(plain, place)
-        holdings = {
-            (each["key"][0], each["key"][1]): Holding(
-                Placed.from_plain(each["placed"]),
-                tuple(Piece(*p[:-1])._replace(filled=tuple(p[-1])) for p in each["pieces"]),
-                each["stored"],
-            )
-            for each in plain["holdings"]
-        }
-        borrowed = {name: Borrowed.from_plain(each) for name, each in plain["borrowed"].items()}
-        others = {name: plain[name] for name in _PLAIN_FIELDS}
+    def from_json(cls, number: int, text: str, engine: Engine) -> Self:
+        try:
+            plain = json.loads(text)
+            catalog = Catalog.from_plain(plain, engine.place)
+            holdings = {
+                (each["key"][0], each["key"][1]): Holding.from_plain(each, engine)
+                for each in plain["holdings"]
+            }
+            borrowed = {name: Borrowed.from_plain(it) for name, it in plain["borrowed"].items()}
+            others = {name: plain[name] for name in _PLAIN_FIELDS}
+        except (ValueError, LookupError, TypeError, AttributeError):
+            cause = f"The table {STATE}{number} is damaged, or olapkit did not write it."
+            fix = "restore it, or build the warehouse in another schema."
+            raise OlapError("not-a-warehouse", cause, fix, engine.place) from None
         return cls(number, catalog, holdings, borrowed=borrowed, **others)
 
 
 _PLAIN_FIELDS = ("records", "macros", "retired")
+
+
+def union_of(engine: Engine, tables: Sequence[str], columns: Sequence[PlacedColumn]) -> str:
+    """What follows FROM, for the rows of any number of physical tables."""
+    if len(tables) == 1:
+        return engine.table(tables[0])
+    if tables:
+        return f"({' UNION ALL '.join(f'SELECT * FROM {engine.table(t)}' for t in tables)})"
+    nulls = (f"CAST(NULL AS {engine.type_for(c.type)}) AS {quote(c.physical)}" for c in columns)
+    return f"(SELECT {', '.join(nulls)} WHERE false)"
 
 
 def saved_labels(catalog: Catalog, table: str) -> dict[str, str]:

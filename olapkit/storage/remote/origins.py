@@ -35,6 +35,9 @@ _WIDENED = {
 }
 _UNBOUNDED = "numeric"
 _FINEST_TIME = 6
+_FULL_NAME = re.compile(r'"(?:[^"]|"")+"(?:\."(?:[^"]|"")+"){1,2}')
+# A standby's snapshot lists no running transactions, so it can stay the same across a commit.
+_COMMITS = "concat('at ', pg_current_snapshot(), ' ', pg_last_wal_replay_lsn())"
 
 _moments = itertools.count()
 
@@ -60,6 +63,8 @@ class Origin(NamedTuple):
 
     @classmethod
     def from_plain(cls, plain: Sequence[Any]) -> Self:
+        if not _FULL_NAME.fullmatch(plain[1]):
+            raise ValueError("not the name of a table")
         return cls(plain[0], plain[1], plain[2], tuple(OriginColumn(*each) for each in plain[3]))
 
     def placed(self, engine: Engine, version: str) -> Placed:
@@ -81,7 +86,7 @@ class Origin(NamedTuple):
 
     def check(self, engine: Engine) -> None:
         """Refuse a table whose values no longer fit the types that it had at the last build."""
-        fix, now = "run 'olapkit build' again.", _describe(engine, self.written)[2]
+        fix, now = "run 'olapkit build' again.", _describe(engine, self.table)[2]
         for each in self.columns:
             if now.get(each.name) != each.told:
                 cause = f"The column '{each.name}' of {self.written} is no longer {each.told}."
@@ -126,7 +131,7 @@ def versions(engine: Engine, origins: Sequence[Origin]) -> dict[str, str]:
     watched = {each.table: each.watch for each in origins if each.watch}
     selects = (
         f"SELECT {engine.text(table)}, "
-        + (_snapshot_of(table) if watch == "snapshots" else "'at ' || pg_current_snapshot()")
+        + (_snapshot_of(table) if watch == "snapshots" else _COMMITS)
         for table, watch in watched.items()
     )
     found = dict(engine.rows(" UNION ALL ".join(selects))) if watched else {}

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass
-from typing import Any, NamedTuple, Self
+from dataclasses import dataclass
+from typing import NamedTuple
 
 TableKey = tuple[str, str]
 """A logical table's schema (`main`, `_olapkit` or `saved`) and name."""
@@ -31,11 +30,3 @@ class Placed:
     columns: tuple[PlacedColumn, ...]
     order: str | None = None
     live: bool = False
-
-    def to_plain(self) -> dict[str, Any]:
-        return asdict(self)
-
-    @classmethod
-    def from_plain(cls, plain: Mapping[str, Any]) -> Self:
-        columns = tuple(PlacedColumn(*each) for each in plain["columns"])
-        return cls(plain["source"], columns, plain["order"], plain["live"])

@@ -7,15 +7,15 @@ from collections.abc import Callable, Mapping, Sequence
 
 from olapkit.errors import OlapError
 from olapkit.layout.tables import ROW, VALID_FROM, VALID_TO, quote
-from olapkit.storage.remote.engine import Engine
-from olapkit.storage.remote.manifest import Holding, Piece, plain_names
-from olapkit.storage.remote.placement import Placed, PlacedColumn, TableKey
+from olapkit.storage.remote.manifest import Holding, Piece, plain_names, union_of
+from olapkit.storage.remote.placement import PlacedColumn, TableKey
 from olapkit.storage.remote.transport import Cargo
 from olapkit.storage.remote.workshop import (
     AFTER_LAST_DAY,
     FIRST_DAY,
     MAIN,
     Workshop,
+    has_ids,
     local_name,
 )
 
@@ -43,7 +43,7 @@ class Shipment:
         types = dict(row[:2] for row in self._connection.execute(f"DESCRIBE {rows}").fetchall())
         *physical, position = plain_names([*types, _POSITION])
         self._columns = tuple(map(PlacedColumn, types, types.values(), physical))
-        self._has_ids = key[0] == MAIN and ROW in types
+        self._has_ids = has_ids(key, self._columns)
         self._sent = list(self._columns)
         values = [f"{self._value(each)} AS {quote(each.physical)}" for each in self._columns]
         if self._has_ids:
@@ -70,9 +70,8 @@ class Shipment:
             pieces = self._renewed(kept)
         if len(pieces) > MAX_PIECES:
             pieces = self._merged(pieces)
-        source = union_of(self._transport.engine, [each.table for each in pieces], self._sent)
         order = None if self._has_ids else self._id
-        return Holding(Placed(source, self._columns, order), tuple(pieces), stored=True)
+        return Holding.of(self._transport.engine, pieces, self._columns, order, stored=True)
 
     def _renewed(self, old: Sequence[Piece]) -> list[Piece]:
         """The old pieces whose rows are still the same, with new ones in the gaps between them."""
@@ -163,13 +162,3 @@ class Shipment:
         if column.type.endswith("HUGEINT"):
             return f"TRY_CAST({name} AS DECIMAL(38,0)) IS DISTINCT FROM {name}", "over 38 digits"
         return None
-
-
-def union_of(engine: Engine, tables: Sequence[str], columns: Sequence[PlacedColumn]) -> str:
-    """What follows FROM, for the rows of any number of physical tables."""
-    if len(tables) == 1:
-        return engine.table(tables[0])
-    if tables:
-        return f"({' UNION ALL '.join(f'SELECT * FROM {engine.table(t)}' for t in tables)})"
-    nulls = (f"CAST(NULL AS {engine.type_for(c.type)}) AS {quote(c.physical)}" for c in columns)
-    return f"(SELECT {', '.join(nulls)} WHERE false)"

@@ -8,7 +8,7 @@ from __future__ import annotations
 import base64
 import logging
 import re
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Callable, Generator, Iterable, Mapping
 from contextlib import closing
 
 import duckdb
@@ -84,9 +84,15 @@ class Workshop:
             return
         log.info("Fetching %s%s", "some rows of " if ranges else "", key[1])
         placed = self._away[key][1]()
+        ids = ROW if has_ids(key, placed.columns) else "NULL"
+        # Held against the growing table itself, each batch would take longer than the last.
+        self.connection.execute(
+            f"CREATE OR REPLACE TEMP TABLE _present AS SELECT {ids} FROM {local_name(key)}"
+        )
         with closing(self._download(placed, ranges or {})) as batches:
             for batch in batches:
                 self._insert(key, own_columns(placed), batch)
+        self.connection.execute("DROP TABLE temp.main._present")
         if not ranges:
             del self._away[key]
 
@@ -108,8 +114,8 @@ class Workshop:
             f"{_parsed(f'c{at}', each)} AS {quote(each.name)}" for at, each in enumerate(columns)
         )
         rows = f"FROM (SELECT {values} FROM _fetched)"
-        if key[0] == MAIN and any(each.name == ROW for each in columns):
-            rows += f" ANTI JOIN {local_name(key)} USING ({ROW})"
+        if has_ids(key, columns):
+            rows += f" ANTI JOIN temp.main._present USING ({ROW})"
         self.connection.register("_fetched", texts)
         self.connection.execute(f"INSERT INTO {local_name(key)} BY NAME {rows}")
         self.connection.unregister("_fetched")
@@ -122,6 +128,10 @@ def local_name(key: TableKey) -> str:
 def own_columns(placed: Placed) -> list[PlacedColumn]:
     """A table's columns without the labels of saved levels, which only the server stores."""
     return [each for each in placed.columns if not each.name.startswith(SAVED_LEVEL)]
+
+
+def has_ids(key: TableKey, columns: Iterable[PlacedColumn]) -> bool:
+    return key[0] == MAIN and any(each.name == ROW for each in columns)
 
 
 def _parsed(text: str, column: PlacedColumn) -> str:
