@@ -11,6 +11,7 @@ import olapkit
 from olapkit.cuboids import maintenance, statistics, store
 from olapkit.cuboids.arrays import serving
 from olapkit.cuboids.remote import physical
+from olapkit.planning import physical as tuning
 from olapkit.storage.remote.engine import connect
 from tests.cube import awkward, reference
 from tests.cube.checks import assert_same, refused, rows
@@ -336,3 +337,16 @@ def test_cuboids_that_outgrow_their_estimate_are_trimmed(postgres_url, schema, m
         query = warehouse.cube("sales").measures("revenue").by(*levels)
         assert source(query).startswith("cuboid")
         assert rows(query) == rows(query.without_cuboids())
+
+
+def test_coded_levels_of_a_large_fact_keep_their_labels(full, monkeypatch):
+    monkeypatch.setattr(tuning, "WORTH_TUNING", 0)
+    monkeypatch.setattr(tuning, "_worth_coding", lambda *_: ["date", "store"])
+    by = ["date.week", "store.city"]
+    query = full.cube("sales").measures("units").by(*by).where("date.year > 0 and store.area > 0")
+    assert source(query) == "the facts" and "_date_labels" in query.explain()
+    expected = reference.answer(["units"], by, [], [], False, 0)
+    with statements_sent(full.state().remote.engine) as sent:
+        assert rows(query) == [row for row in expected if None not in row[:2]]
+    # An engine may number rows in another order each time, and the labels would then be others'.
+    assert sent and not any("row_number() OVER ()" in sql for sql, _ in sent)

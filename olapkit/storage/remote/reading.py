@@ -77,6 +77,13 @@ class Outline:
         )
 
     @cached_property
+    def chooses(self) -> bool:
+        """Whether it picks rows, or numbers them in no order, so that two runs may differ."""
+        own = (each for value in self.node.expressions for each in value.find_all(exp.Window))
+        numbers = any(isinstance(w.this, exp.RowNumber) and not w.args.get("order") for w in own)
+        return numbers or bool(self.node.args.get("qualify"))
+
+    @cached_property
     def reduces(self) -> bool:
         if self.node.args.get("limit") or self.node.args.get("distinct"):
             return True

@@ -165,7 +165,7 @@ class Translator:
     def _nested(self, query: Outline, outer: Scope | None) -> Relation:
         """A query inside another. What is small and not the engine's to do goes as its rows."""
         # A choice among cells is made once, so that all who read it agree.
-        picks_cells = query.node.args.get("qualify") and query.is_remote and not query.reads_rows
+        picks_cells = query.chooses and query.is_remote and not query.reads_rows
         if query.tables and not picks_cells:
             try:
                 return self.query(query.node, outer)
