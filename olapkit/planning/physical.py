@@ -10,7 +10,8 @@ from olapkit.layout.tables import column
 from olapkit.planning import periods, star
 from olapkit.planning.bound import Condition, Cut, Expression, hole, literal, same
 from olapkit.planning.names import Cube, field_value
-from olapkit.planning.plan import Scan, Window
+from olapkit.planning.plan import Scan, Sort, Window
+from olapkit.planning.presenting import order_by
 from olapkit.planning.scans import FactRows, Rows, compute_from, merge, scan_sql
 from olapkit.planning.star import named
 from olapkit.planning.terms import MERGEABLE, Part
@@ -118,7 +119,10 @@ class _CodedRows(FactRows):
             distinct = self._members(
                 role, [named(key.tree(), f"k{at}") for at, key in enumerate(keys)]
             )
-            number = named(exp.cast(exp.Window(this=exp.RowNumber()), "int", copy=False), "code")
+            # In a fixed order, since an engine may compute a step once for each of its readers.
+            order = order_by(Sort(True, at) for at in range(len(keys)))
+            place = exp.Window(this=exp.RowNumber(), order=order)
+            number = named(exp.cast(place, "int", copy=False), "code")
             steps.append(
                 (
                     labels,
