@@ -41,6 +41,9 @@ _MOST_REMEMBERED = 5000
 class Inspector(Protocol):
     """Answers planning's questions about one state of the data."""
 
+    is_local: bool
+    """Whether DuckDB reads the facts, and not a server."""
+
     def type_of(self, select: str) -> str:
         """The type of a SELECT's one column, without running it."""
 

@@ -70,6 +70,8 @@ def _is_plain_cut(cube: Cube, role: str, cut: Cut) -> bool:
 
 def _worth_coding(cube: Cube, scan: Scan) -> list[str]:
     """The roles that are only grouped and filtered by, and whose labels are slow to group."""
+    if not cube.model.inspector.is_local:  # on PostgreSQL, the further joins cost more than that
+        return []
     stored = cube.stored(cube.name)
     mixed = [
         each for each in (*scan.keys, *scan.conditions) if len(each.tables) > 1 or each.is_volatile

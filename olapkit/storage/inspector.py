@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 class EngineInspector:
     """Answers planning's questions on whichever connection `connect` gives."""
 
+    is_local = True
+
     def __init__(self, connect: Callable[[], Connection]) -> None:
         self._connect = connect
 
@@ -28,6 +30,8 @@ class EngineInspector:
 
 
 class _RemoteInspector(EngineInspector):
+    is_local = False
+
     def __init__(self, snapshot: RemoteSnapshot) -> None:
         super().__init__(lambda: snapshot.connection)
         self._snapshot = snapshot

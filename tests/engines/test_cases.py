@@ -16,6 +16,7 @@ from hypothesis import strategies as st
 
 import olapkit
 from olapkit.cli import main
+from olapkit.planning import physical
 from tests.cube import awkward
 from tests.cube import test_random_queries as properties
 from tests.engines.servers import ENGINES, fresh_schema
@@ -33,7 +34,8 @@ def command(*words):
 
 
 @pytest.mark.parametrize("name", ["shop", "payroll", "foodmart"])
-def test_the_reference_cases(reference_data, url, name, subtests):
+def test_the_reference_cases(reference_data, url, name, subtests, monkeypatch):
+    monkeypatch.setattr(physical, "WORTH_TUNING", 0)  # so that facts are read as large ones are
     if is_short(url) and name != "shop":
         pytest.skip("Trino gets a short set; OLAPKIT_TEST_TRINO_ALL=1 runs all")
     folder = reference_data.parent / "cases"
