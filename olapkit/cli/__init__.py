@@ -6,6 +6,7 @@ import atexit
 import gc
 import logging
 import os
+import re
 import sys
 from importlib import import_module
 
@@ -17,6 +18,9 @@ COMMANDS = (
     "demo", "init", "build", "load", "describe", "query", "drill-through", "sql", "materialize",
     "iceberg", "verify", "mart", "export", "report", "mine", "shell", "serve",
 )  # fmt: skip
+
+_PASSWORD = r"(\w://?[^\s:/@]*:)(?!password@|\$\{)[^\s@]+@"
+"""That of a URL which was given in the place of a name or a file."""
 
 
 class _Commands(click.Group):
@@ -39,7 +43,7 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except OlapError as error:
-            tell(str(error))
+            tell(re.sub(_PASSWORD, r"\1***@", str(error)))
             ctx.exit(1)
         except BrokenPipeError:  # the reader, such as `head`, has seen enough
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import logging
 import os
+import re
 import shutil
 import threading
 import time
@@ -36,6 +37,8 @@ _LINGERING = 0.1
 """Seconds in which a writer lets go of the state that it has replaced."""
 
 _FILE_SCHEMES = ("duckdb", "olapkit")
+# Taken for a file, this would be shown, or even made, with the password in its name.
+_MISSPELT_URL = re.compile(r"(postgres(ql)?|trino)[+\w]*(:|/.*:.*@)|\w+=.* password *=")
 
 Version = tuple[int, ...]
 
@@ -316,9 +319,9 @@ class MemoryDatabase(Database):
 
 
 def is_server(address: str | Path) -> bool:
-    """Whether an address is the URL of anything but a file."""
+    """Whether an address is the URL of anything but a file, or is meant as one."""
     scheme, separator, _ = str(address).partition("://")
-    return bool(separator) and scheme not in _FILE_SCHEMES
+    return scheme not in _FILE_SCHEMES if separator else bool(_MISSPELT_URL.match(scheme))
 
 
 def database_at(address: str | Path, limits: Limits) -> Database:

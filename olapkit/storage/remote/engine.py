@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import logging
+import re
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterator, Sequence
@@ -21,7 +22,9 @@ log = logging.getLogger("olapkit.engine")
 Row = Sequence[Any]
 BATCH = 16_384
 
+_URL = re.compile(r"([\w+]+)://.*", re.DOTALL)
 _FIXES = {
+    "bad-url": "check the user's name and the options after '?'.",
     "login": "check the user and the password in the URL.",
     "connection": "check the URL, and that the server runs; then try again.",
     "permission": "ask for the right to do this, or connect as another user.",
@@ -222,15 +225,31 @@ def _array(values: Row, kind: pa.DataType) -> pa.Array:
 
 def connect(address: str) -> Engine:
     """The engine at a URL. Nothing is sent until the first statement."""
-    scheme = address.partition("://")[0]
-    place, kind = Place(f"{scheme}://"), scheme.lower().partition("+")[0]
+    found = _URL.fullmatch(address)
+    scheme = found[1] if found else "trino" if address.startswith("trino") else "postgresql"
+    place = Place(f"{scheme}://")
     try:
-        url = sqlalchemy.make_url(address)
+        url = sqlalchemy.make_url(address) if found else None
     except (sqlalchemy.exc.ArgumentError, ValueError):
         url = None
-    if url is None or "@" in f"{url.host}{url.database}{[*url.query]}":
-        fix = f"write {scheme}://user:password@host:port/..., with %40 for an @ in the password."
+    if url is None or _has_stray_at(url, address):
+        fix = f"write {scheme}://user:password@host:port/..., with %40 for any other @."
         raise OlapError("bad-url", "This URL cannot be read.", fix, place)
+    try:
+        return _engine(url, place)
+    except (sqlalchemy.exc.ArgumentError, ValueError, TypeError):  # their text may hold a secret
+        fix = "check the options after '?' against the driver's manual."
+        raise OlapError("bad-url", "An option of this URL has a bad value.", fix, place) from None
+
+
+def _has_stray_at(url: sqlalchemy.URL, address: str) -> bool:
+    """Whether a password may have an @, so that its end would be shown as the host's name."""
+    from_password = address.split(":", 2)[2] if url.password else ""
+    return "@" in f"{url.host}{url.database}" or from_password.count("@") > 1
+
+
+def _engine(url: sqlalchemy.URL, place: Place) -> Engine:
+    kind = url.get_backend_name().lower()
     if kind in ("postgresql", "postgres"):
         require("psycopg", "postgres")
         from olapkit.storage.remote.postgres import Postgres
@@ -241,5 +260,5 @@ def connect(address: str) -> Engine:
         from olapkit.storage.remote.trino import Trino
 
         return Trino(url)
-    cause = f"A warehouse is kept in a file, in PostgreSQL or in Trino; not in {scheme}."
+    cause = f"A warehouse is kept in a file, in PostgreSQL or in Trino; not in {kind}."
     raise OlapError("unknown-engine", cause, "name one of those, and use this as a source.", place)

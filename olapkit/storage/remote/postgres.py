@@ -154,6 +154,8 @@ class Postgres(Engine):
         if not state and isinstance(error, psycopg.OperationalError | psycopg.InterfaceError):
             code = "login" if "password" in said or "authentication" in said else "connection"
             said = said.rpartition("failed: ")[2].removeprefix("FATAL:").strip()
+        if not state and said.startswith(("invalid connection option", "bad value for")):
+            code = "bad-url"
         if code == "cancelled" and "timeout" in said:
             code = "time-limit"
         leads = {"login": "refused the login", "connection": "cannot be reached"}

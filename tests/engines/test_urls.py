@@ -1,0 +1,47 @@
+"""Addresses that are refused before anything is sent."""
+
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+
+import olapkit
+from olapkit.cli import main
+from olapkit.storage.database import database_at, is_server
+from olapkit.storage.engine import Limits
+
+
+@pytest.mark.parametrize(
+    "address",
+    [
+        "postgresql:/me:secret@db/shop",
+        "postgresql//me:secret@db/shop",
+        Path("trino://me:secret@db/iceberg/shop"),
+        "host=db dbname=shop password=secret",
+        "jdbc:postgresql://db/shop?password=secret",
+        "postgresql://me:my@secret@db/shop",
+        "postgresql://me:my@secret?a=b@db/shop",
+        "postgresql://me:secret@db/shop?port=x",
+        "trino://me:secret@db/iceberg/shop?verify=yes",
+    ],
+)
+def test_a_misspelt_url_is_refused_without_its_password(address):
+    with pytest.raises(olapkit.OlapError) as caught:
+        database_at(address, Limits())
+    assert caught.value.code == "bad-url"
+    assert "secret" not in repr(caught.value)
+
+
+@pytest.mark.parametrize("path", ["postgres/shop.duckdb", "trino.duckdb", "year=2024/a@b.duckdb"])
+def test_a_file_may_be_named_like_a_server(path):
+    assert not is_server(path)
+
+
+def test_a_users_name_may_have_an_at():
+    database = database_at("postgresql://me@example.org:secret@db/shop", Limits())
+    assert str(database.place) == "postgresql://me%40example.org:***@db/shop"
+
+
+def test_a_url_in_the_place_of_a_file_is_shown_without_its_password():
+    output = CliRunner().invoke(main, ["mine", "run", "postgresql://me:secret@db/shop"]).output
+    assert "me:***@db" in output
