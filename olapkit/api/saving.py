@@ -11,15 +11,13 @@ from sqlglot import exp
 from olapkit.api.results import SqlResult
 from olapkit.api.state import Attempt
 from olapkit.errors import OlapError, suggest
-from olapkit.layout.tables import quote
+from olapkit.layout.tables import SAVED, quote
 from olapkit.schema.model import spelling
 from olapkit.storage.database import Draft
 from olapkit.storage.engine import Connection
 
 if TYPE_CHECKING:
     from olapkit.api.warehouse import Warehouse
-
-SAVED = "saved"
 
 
 class Saved(SqlResult):

@@ -16,7 +16,7 @@ from olapkit.api.saving import Saved
 from olapkit.api.select import Selected
 from olapkit.api.state import Attempt, State
 from olapkit.errors import OlapError
-from olapkit.layout.tables import ROW, VALID_FROM, VALID_TO, column
+from olapkit.layout.tables import ROW, SAVED, VALID_FROM, VALID_TO, column
 from olapkit.output import Heading, Shape
 from olapkit.output.shape import COLUMN, GROUPING, OTHER
 from olapkit.planning import star
@@ -171,7 +171,7 @@ class Select(Statement):
 
     def _input(self, source: CubeSelect | tables.Table) -> Result:
         if isinstance(source, tables.Table):
-            is_saved = source.kind == tables.SAVED
+            is_saved = source.kind == SAVED
             return (
                 Saved(self.warehouse, source.name) if is_saved else _Plain(self.warehouse, source)
             )

@@ -10,6 +10,9 @@ from sqlglot import exp
 
 from olapkit.errors import OlapError, suggest
 
+SAVED = "saved"
+"""The schema of saved results."""
+
 INTERNAL = "_olapkit"
 """The schema of everything but dimensions, facts, joins and bridges, which are in `main`."""
 

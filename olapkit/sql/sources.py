@@ -9,15 +9,15 @@ from olapkit.planning.names import Model
 from olapkit.schema.expressions import DUCKDB
 from olapkit.schema.statements import is_step
 from olapkit.sql.selects import plain_limit
-from olapkit.sql.tables import SAVED, SCHEMA, Table, columns, find_table
+from olapkit.sql.tables import SCHEMA, Table, columns, find_table
 
 
 def stored(model: Model, node: exp.Expr) -> Table | None:
     """The table that a node reads, unless it is a step, a subquery or a function."""
     if not _is_name(node) or not isinstance(node, exp.Table) or is_step(node):
         return None
-    if node.name.startswith(f"{SAVED}."):
-        return Table(node.name.partition(".")[2], SAVED, None)
+    if node.name.startswith(f"{layout.SAVED}."):
+        return Table(node.name.partition(".")[2], layout.SAVED, None)
     return find_table(model, node.name)
 
 
@@ -45,8 +45,8 @@ def without_schemas(tree: exp.Expr) -> tuple[exp.Expr, list[str]]:
         tables, in_main = list(tree.find_all(exp.Table)), set()
         for node in tables:
             schema = node.db.lower() if _is_name(node) and not node.catalog else None
-            if schema == SAVED:
-                rename(node, f"{SAVED}.{node.name}")
+            if schema == layout.SAVED:
+                rename(node, f"{layout.SAVED}.{node.name}")
             elif schema == SCHEMA:
                 node.set("db", None)
                 if is_step(node):
@@ -56,7 +56,7 @@ def without_schemas(tree: exp.Expr) -> tuple[exp.Expr, list[str]]:
             first = column.parts[:2]
             if column.db and tuple(part.name.lower() for part in first) in in_main:
                 first[0].pop()
-    return tree, [node.name for node in tables if node.name.startswith(f"{SAVED}.")]
+    return tree, [node.name for node in tables if node.name.startswith(f"{layout.SAVED}.")]
 
 
 def without_stars(model: Model, tree: exp.Expr) -> exp.Expr:

@@ -17,7 +17,6 @@ from olapkit.schema.expressions import to_sql
 from olapkit.schema.model import Dimension, spelling
 
 WIDE = "__wide"
-SAVED = "saved"
 SCHEMA = "main"
 
 

@@ -158,6 +158,18 @@ def test_cuboids_go_when_a_copy_gives_way_to_a_table_in_place(postgres, tmp_path
         assert not warehouse.state().snapshot.catalog.cuboids
 
 
+def test_a_real_has_the_value_that_a_load_gives_it(url):
+    with closing(connect(url)) as engine:
+        transport_for(engine).create_schema()
+        engine.execute(f"""
+            CREATE TABLE {engine.table("t")} AS SELECT CAST(x AS real) AS x
+            FROM (VALUES ('0.1'), ('1.0000001'), ('-Infinity'), (NULL)) AS t(x)""")
+    schema = {"facts": {"f": {"source": {"table": f"{engine.schema}.t"}, "levels": ["x"]}}}
+    with olapkit.build(schema, url) as warehouse:
+        members = warehouse.cube().by("x").to_arrow()[0].to_pylist()
+    assert members == [float("-inf"), 0.1, 1.0000001, None]
+
+
 def test_a_reader_needs_no_search_path(postgres):
     postgres.sales["source"] = {"table": "orders"}
     with_path = f"{postgres.url}&options=-csearch_path%3D{postgres.engine.schema}"

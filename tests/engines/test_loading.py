@@ -226,6 +226,29 @@ def test_saved_tables_and_levels_outlast_loads(postgres_url, shop):
         assert totals(warehouse, "store.city") == {"Ely": 15, "Rye": 20}
 
 
+def test_a_saved_table_keeps_types_that_the_server_lacks(url, shop):
+    given = pa.table(
+        {
+            "city": ["Rye", "Ely", "Hay"],
+            "items": [[*TEXTS, "", None, "[a, b]"], [], None],
+            "pair": [{"a": 0.1 + 0.2, "b": "x: y"}, None, {"a": None, "b": "'"}],
+            "at": pa.array([1, None, 10**18 + 1], pa.timestamp("ns")),
+        }
+    )
+    with olapkit.build(shop, url) as warehouse:
+        warehouse.save("Rules", given)
+        warehouse.save("none", given.slice(0, 0))
+    with olapkit.open(url) as warehouse:
+        joined = warehouse.sql("""
+            SELECT len(items), total FROM saved.rules
+            JOIN (SELECT store.city AS city, total FROM sales GROUP BY 1) USING (city)
+            ORDER BY 2""")
+        assert [each.to_pylist() for each in joined.to_arrow()] == [[0, 14], [10, 20]]
+        kept = warehouse.saved("rules").to_arrow()
+        assert kept.cast(given.schema).equals(given)
+        assert len(warehouse.saved("none").to_arrow()) == 0
+
+
 def test_a_mart_goes_from_a_server_to_a_file_and_back(postgres_url, shop):
     with olapkit.build(shop, postgres_url) as warehouse, fresh_schema("postgres") as other:
         warehouse.mart("ely.duckdb", slices={"store.city": "Ely"})

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import ClassVar
 
@@ -17,9 +17,11 @@ import sqlglot
 from sqlglot import exp
 
 from olapkit.storage.remote.oracle import Untranslatable, family_of
+from olapkit.storage.remote.placement import PlacedColumn
 
 _OPERAND = re.compile(r"<([a-z|]+)>")
 _COMMON_ERA = re.compile(r"\d{4}-[-+:. \d]+")
+_DECIMAL = re.compile(r"DECIMAL\([\d, ]+\)")
 EXACT = "integer|huge|decimal"
 ORDERED = f"{EXACT}|float|double|text|date|time|timestamp|instant|boolean"
 MOMENT = "date|timestamp|instant"
@@ -136,8 +138,12 @@ class Dialect:
     """Operators whose operands have one type, as `name family` or else as `name`."""
 
     def type_for(self, duckdb_type: str) -> str | None:
-        is_decimal = family_of(duckdb_type) == "decimal"
+        is_decimal = _DECIMAL.fullmatch(duckdb_type)
         return duckdb_type.lower() if is_decimal else self.types.get(duckdb_type)
+
+    def carried(self, columns: Iterable[PlacedColumn]) -> tuple[PlacedColumn, ...]:
+        """Columns as the engine has them. Those of a type that it lacks hold DuckDB's text."""
+        return tuple(c if self.type_for(c.type) else c._replace(type="VARCHAR") for c in columns)
 
     def quote(self, name: str) -> str:
         return self.grammar.generate(exp.Identifier(this=name, quoted=True), copy=False)

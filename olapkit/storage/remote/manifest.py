@@ -69,7 +69,7 @@ class Holding:
         stored: bool,
     ) -> Self:
         physical = (*columns, PlacedColumn(order, "BIGINT", order)) if order else columns
-        source = union_of(engine, [each.table for each in pieces], physical)
+        source = union_of(engine, [each.table for each in pieces], engine.dialect.carried(physical))
         return cls(Placed(source, columns, order), tuple(pieces), stored)
 
     def to_plain(self) -> dict[str, Any]:

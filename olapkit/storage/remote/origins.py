@@ -72,6 +72,8 @@ class Origin(NamedTuple):
         values, columns = [], []
         for at, each in enumerate(self.columns):
             value = engine.quote(each.name)
+            if each.told == "real":  # by its digits, as a load reads it: 0.1 stays 0.1
+                value = f"CASE WHEN {value} IS NOT NULL THEN format('%s', {value}) END"
             if (
                 _bare(each.told) in _WIDENED
                 or each.told == _UNBOUNDED

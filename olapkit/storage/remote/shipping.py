@@ -6,7 +6,7 @@ import logging
 from collections.abc import Callable, Mapping, Sequence
 
 from olapkit.errors import OlapError
-from olapkit.layout.tables import ROW, VALID_FROM, VALID_TO, quote
+from olapkit.layout.tables import ROW, SAVED, VALID_FROM, VALID_TO, quote
 from olapkit.storage.remote.manifest import Holding, Piece, plain_names, union_of
 from olapkit.storage.remote.placement import PlacedColumn, TableKey
 from olapkit.storage.remote.transport import Cargo
@@ -44,7 +44,7 @@ class Shipment:
         *physical, position = plain_names([*types, _POSITION])
         self._columns = tuple(map(PlacedColumn, types, types.values(), physical))
         self._has_ids = has_ids(key, self._columns)
-        self._sent = list(self._columns)
+        self._sent = list(self._transport.engine.dialect.carried(self._columns))
         values = [f"{self._value(each)} AS {quote(each.physical)}" for each in self._columns]
         if self._has_ids:
             self._id = physical[list(types).index(ROW)]
@@ -56,7 +56,7 @@ class Shipment:
 
     def send(self, old: Holding | None) -> Holding:
         """The table's holding in the next state, which shares the pieces that are unchanged."""
-        for column in self._columns:
+        for column in self._columns if self._key[0] != SAVED else ():
             self._check_type(column)
         if old is None or not old.stored or old.placed.columns != self._columns:
             self._workshop.fetch(self._key)
@@ -127,6 +127,9 @@ class Shipment:
         name = quote(column.name)
         if self._is_span(column):
             return f"least(greatest({name}, DATE '{FIRST_DAY}'), DATE '{AFTER_LAST_DAY}')"
+        if not self._transport.engine.dialect.type_for(column.type):
+            is_exact = f"TRY_CAST({name}::TEXT AS {column.type}) IS NOT DISTINCT FROM {name}"
+            return f"if({is_exact}, {name}::TEXT, error('A value does not survive as text.'))"
         return name
 
     def _check_type(self, column: PlacedColumn) -> None:
@@ -138,7 +141,7 @@ class Shipment:
 
     def _check_values(self, rows: str) -> None:
         """Refuse a value that would not come back from the engine as it is."""
-        faults = [(each, *fault) for each in self._columns if (fault := self._fault(each))]
+        faults = [(each, *fault) for each in self._sent if (fault := self._fault(each))]
         tests = "".join(f", bool_or({test})" for _, test, _ in faults)
         ((_, *found),) = self._connection.execute(f"SELECT count(*){tests} {rows}").fetchall()
         for (column, _, what), is_found in zip(faults, found, strict=True):

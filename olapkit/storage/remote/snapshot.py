@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import pyarrow as pa
 from sqlglot import exp
 
-from olapkit.layout.tables import INTERNAL, quote
+from olapkit.layout.tables import INTERNAL, SAVED, quote
 from olapkit.schema.expressions import DUCKDB
 from olapkit.storage import engine as local
 from olapkit.storage.catalog import Catalog
@@ -43,13 +44,18 @@ class RemoteSnapshot(Snapshot):
         self.sources: dict[str, str | None] = {}
         """The version of each table that rests on tables in place, or None if it has none."""
         self.known_types: dict[str, str] = {}
-        self._holding = threading.Lock()
+        self._holding = threading.RLock()
+        self._packed: dict[TableKey, TableKey] = {}
         shadow.execute(f"CREATE SCHEMA {INTERNAL}")
         for key, each in placed.items():
             self.place(key, each)
 
     def place(self, key: TableKey, placed: Placed) -> None:
         """Make a table of the engine readable under a logical name."""
+        carried = self.engine.dialect.carried(placed.columns)
+        if key[0] == SAVED and carried != placed.columns:
+            self._pack(key, placed, replace(placed, columns=carried))
+            return
         columns = ", ".join(f"NULL::{each.type} AS {quote(each.name)}" for each in placed.columns)
         self.connection.execute(
             f"""CREATE SCHEMA IF NOT EXISTS {quote(key[0])};
@@ -58,6 +64,26 @@ class RemoteSnapshot(Snapshot):
         )
         self.placed[key] = placed
 
+    def _pack(self, key: TableKey, placed: Placed, texts: Placed) -> None:
+        """A saved table with lists or the like is the shadow's own, and is filled when read."""
+        self._packed[key] = INTERNAL, f"packed__{key[1]}"
+        self.place(self._packed[key], texts)
+        self.connection.execute(
+            f"CREATE SCHEMA IF NOT EXISTS {SAVED}; CREATE TABLE {_name(key)} ({_declared(placed)})"
+        )
+
+    def _federation(self, connection: Connection, tree: exp.Expr) -> Federation:
+        named = {each.name.lower() for each in tree.find_all(exp.Table)} if self._packed else ()
+        for key in [key for key in list(self._packed) if key[1].lower() in named]:
+            with self._holding, self.cursor() as own:
+                if key in self._packed:
+                    own.register(
+                        "_texts", self.table(f"SELECT * FROM {_name(self._packed[key])}", own)
+                    )
+                    own.execute(f"INSERT INTO {_name(key)} FROM _texts")
+                    del self._packed[key]
+        return Federation(self, connection, tree)
+
     def hold(self, key: TableKey) -> None:
         """Copy a small table into the shadow, once. What reads only such tables stays local."""
         with self._holding:
@@ -65,7 +91,7 @@ class RemoteSnapshot(Snapshot):
                 return
             table = exp.table_(key[1], db=key[0], quoted=True)
             rows = self.table(exp.select("*").from_(table))
-            columns = ", ".join(f"{quote(c.name)} {c.type}" for c in self.placed[key].columns)
+            columns = _declared(self.placed[key])
             with self.cursor() as connection:
                 connection.register("_fetched", rows).execute(
                     f"""BEGIN; DROP VIEW {_name(key)}; CREATE TABLE {_name(key)} ({columns});
@@ -78,7 +104,7 @@ class RemoteSnapshot(Snapshot):
 
         `connection` is the one on which the tree's Arrow tables are registered.
         """
-        return Federation(self, connection or self.cursor(), tree.copy()).read()
+        return self._federation(connection or self.cursor(), tree.copy()).read()
 
     def table(
         self, select: str | exp.Expr, connection: Connection | None = None, *, copy: bool = True
@@ -92,7 +118,7 @@ class RemoteSnapshot(Snapshot):
             else select
         )
         assert tree is not None
-        return Federation(self, connection or self.connection, tree).read(at_once=True).read_all()
+        return self._federation(connection or self.connection, tree).read(at_once=True).read_all()
 
     def translate(
         self,
@@ -101,11 +127,15 @@ class RemoteSnapshot(Snapshot):
         connection: Connection | None = None,
     ) -> str:
         """A whole SELECT in the engine's SQL, with its columns called `names`, or else refused."""
-        return Federation(self, connection or self.connection, tree.copy()).translate(names)
+        return self._federation(connection or self.connection, tree.copy()).translate(names)
 
     def interrupt(self, thread: int) -> None:
         self.engine.interrupt(thread)
         super().interrupt(thread)
+
+
+def _declared(placed: Placed) -> str:
+    return ", ".join(f"{quote(each.name)} {each.type}" for each in placed.columns)
 
 
 def _name(key: TableKey) -> str:
