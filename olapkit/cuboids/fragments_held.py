@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import replace
 
 import numpy as np
 
@@ -106,8 +105,7 @@ class HeldFragments:
         return _of_cells(self._column(part), fragment)
 
     def _read_part(self, part: Part) -> Column:
-        design = replace(self._design, store=replace(self._store, parts=(part.key,)))
-        column = holding.read_part(self._snapshot.connection, design, self._order(), part)
+        column = holding.read_part(self._snapshot.connection, self._design, self._order(), part)
         # Picking scattered rows costs as much as the lines of memory that they lie in.
         is_short = column.values.dtype == np.int32 and magnitude(column.values) < 2**15
         values = column.values.astype(np.int16) if is_short else column.values

@@ -141,7 +141,7 @@ def _principal(
 ) -> tuple[Floats, Floats, Floats]:
     """The components, the variance along each, and the unit of each column."""
     rows, size = len(values[0]), len(values)
-    if is_tall := rows >= 10 * size:
+    if is_tall := rows >= 2 * size:
         matrix = scatter(values, means)
         squares = matrix.diagonal()
     else:
