@@ -24,7 +24,11 @@ def command(folder: Path) -> None:
       olapkit demo
     """
     from olapkit.schema.parse import read_schema
+    from olapkit.storage.database import is_server
 
+    if is_server(folder):
+        fix = "name a folder, then run 'olapkit build FOLDER/schemas/galaxy.yaml URL'."
+        raise OlapError("bad-value", "The demo goes into a folder, not onto a server.", fix)
     schema, db = folder / "schemas/galaxy.yaml", folder / "retail.duckdb"
     log = logging.getLogger("olapkit")
     log.info("Building six cubes from the sample in %s", folder)

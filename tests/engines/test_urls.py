@@ -45,3 +45,11 @@ def test_a_users_name_may_have_an_at():
 def test_a_url_in_the_place_of_a_file_is_shown_without_its_password():
     output = CliRunner().invoke(main, ["mine", "run", "postgresql://me:secret@db/shop"]).output
     assert "me:***@db" in output
+
+
+def test_the_demo_makes_no_folder_of_a_url(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    output = CliRunner().invoke(main, ["demo", "postgresql://me:secret@db/shop"]).output
+    assert "goes into a folder" in output
+    assert "secret" not in output
+    assert not any(tmp_path.iterdir())
