@@ -313,6 +313,7 @@ def test_the_average_of_a_condition_is_the_share_that_meets_it(make):
 @pytest.mark.parametrize("by", [[], ["date.year"]])
 def test_an_empty_slice_names_the_member_that_was_probably_meant(make, caplog, by):
     query = make(SCHEMA, **FILES).cube().measures("units", "lines").by(*by)
+    caplog.clear()
     str(query.slice("store.city", "Salem").slice("store.state", "ME"))
     assert not caplog.messages
     str(query.slice("store.city", "salem"))
