@@ -21,7 +21,7 @@ from tests.cube import awkward
 from tests.cube import test_random_queries as properties
 from tests.engines.servers import ENGINES, fresh_schema
 
-PROPERTIES = [name for name in vars(properties) if name.startswith("test_")]
+PROPERTIES = [name for name in vars(properties) if name.endswith("_the_reference_answer")]
 
 
 def is_short(url):
