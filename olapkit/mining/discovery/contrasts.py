@@ -66,7 +66,19 @@ def by_history(
     variances, sizes = (np.append(each, 0)[lines] for each in (variances, sizes))
     # Neighbouring changes share a period, so each is worth two thirds of an observation.
     freedom = np.where(sizes >= FEWEST_PAIRS, sizes * 2 / 3, 0)
-    return np.nan_to_num(two_sided(now.scores / np.sqrt(variances.clip(min=1e-24)), freedom))
+    p = np.nan_to_num(two_sided(now.scores / np.sqrt(variances.clip(min=1e-24)), freedom))
+    return np.where(_is_rounding(now.own, np.abs(np.diff(past.values[:, pairs]))), 1, p)
+
+
+def _is_rounding(now: Floats, past: Floats) -> Flags:
+    """Which changes are just the usual least step, among figures that mostly stand still.
+
+    Rounding hides the noise of such figures, so the scores take any step for a finding.
+    """
+    moves = past[past > 1e-9 * np.nanmax(past, initial=0)]
+    step = moves.min(initial=np.inf)
+    is_usual = np.isclose(moves, step, atol=0).sum() >= FEWEST_PAIRS
+    return np.asarray(np.isclose(now, step, atol=0) & is_usual & (np.median(now) < 1.5 * step))
 
 
 def _is_additive(measure: Measure) -> bool:

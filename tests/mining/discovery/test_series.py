@@ -168,6 +168,15 @@ def test_mistakes_name_their_fix(galaxy, figures):
         mining.comovements(galaxy.cube("sales"))
 
 
+@pytest.mark.parametrize("spread", [0.2, 0.3])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_step_of_rounding_is_no_culprit(figures, seed, spread):
+    values = (100 + spread * noise(40, 24, seed=seed)).round()
+    assert not len(mining.explain_change(figures(values)))
+    values[9, -1] -= 8
+    assert [[*cell.values()] for cell in mining.explain_change(figures(values)).cells] == [["s9"]]
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_a_series_that_always_wavers_is_no_culprit_among_steady_ones(figures, seed):
     values = np.full((20, 24), 1000.0)
