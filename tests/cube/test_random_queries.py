@@ -3,6 +3,7 @@
 from datetime import date
 from functools import partial
 
+import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
@@ -191,7 +192,7 @@ def test_top_lists_give_the_reference_answer(warehouse, data):
         assert_same(got, expected)
 
 
-@settings(max_examples=200)
+@settings(max_examples=300)
 @given(st.data())
 def test_arrays_sort_cut_and_spread_totals_as_sql_does(warehouse, data):
     draw = data.draw
@@ -204,9 +205,8 @@ def test_arrays_sort_cut_and_spread_totals_as_sql_does(warehouse, data):
     query = query.having(*draw(st.sampled_from([[], ["lines > 2"]])))
     query = draw(st.sampled_from([query, query.limit(3), query.limit(0)]))
     sets = query.grouping_sets([range(len(levels[:split])), [0], []])
-    query = draw(
-        st.sampled_from([query, query.totals(), query.top(2), query.top(2).totals(), sets])
-    )
+    tops = [query.top(2), query.top(2, other=True)]
+    query = draw(st.sampled_from([query, query.totals(), sets, *tops, *(t.totals() for t in tops)]))
 
     answer = Answer(warehouse, warehouse.state(), query.request, True)
     expected = (
@@ -215,3 +215,38 @@ def test_arrays_sort_cut_and_spread_totals_as_sql_does(warehouse, data):
     found = answer.from_arrays(spread=True)
     assume(found is not None)
     assert found == expected
+
+
+@settings(max_examples=150)
+@given(st.data())
+def test_arrays_take_a_second_step_as_sql_does(warehouse, data):
+    draw = data.draw
+    measure = draw(st.sampled_from(["revenue", "lines", "units", "cheapest", "web"]))
+    inner = f"per({measure}, {draw(st.sampled_from(['date.month', 'store.city']))})"
+    calls = [f"{name}({inner})" for name in ("sum", "min", "max", "count", "avg")]
+    calls += [f"count(*) filter (where {inner} > 3)", f"sum({inner} * 2)", f"latest({measure})"]
+    levels = draw(st.lists(st.sampled_from([*STORE, "date.year"]), max_size=2, unique=True))
+    query = filtered(warehouse.cube("sales"), draw(st.lists(conditions(STORE), max_size=2)))
+    query = query.measures(x=draw(st.sampled_from(calls))).by(*levels).totals(draw(st.booleans()))
+
+    found = Answer(warehouse, warehouse.state(), query.request, True).from_arrays()
+    assume(found is not None)
+    assert found == query.without_cuboids().to_arrow()
+
+
+@pytest.mark.parametrize(
+    ("measure", "other", "is_held"),
+    [
+        ("avg(per(revenue, date.month))", False, True),
+        ("latest(units)", False, True),
+        ("revenue", True, True),
+        ("sum(per(lines, date.year) * date.year)", False, False),
+        ("max(date.year) filter (where per(lines, date.year) > 0)", False, False),
+    ],
+)
+def test_arrays_finish_two_steps_and_the_rest_but_not_on_members(
+    warehouse, measure, other, is_held
+):
+    query = warehouse.cube("sales").measures(x=measure).by("store.city").top(2, other=other)
+    found = Answer(warehouse, warehouse.state(), query.request, True).from_arrays()
+    assert found == (query.without_cuboids().to_arrow() if is_held else None)

@@ -2,24 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import accumulate
 
 import numpy as np
 import pyarrow as pa
 
-from olapkit.cuboids.arrays import sorting
+from olapkit.cuboids.arrays import merging, sorting
 from olapkit.cuboids.arrays.formulas import compiled, is_true, is_valid, operand
+from olapkit.cuboids.arrays.sorting import Marks
 from olapkit.cuboids.labels import Array, Key, Labels, NeedsSql, as_indices, distinct
 from olapkit.cuboids.reduced import Reduced, Vector
 from olapkit.planning.ordering import Order
 from olapkit.planning.plan import (
     Cells,
+    Exclusion,
     KeyRef,
     Layer,
     Node,
     Plan,
     Ranked,
+    Reduce,
     Ref,
     Scan,
     Sort,
@@ -28,39 +31,38 @@ from olapkit.planning.plan import (
 )
 
 Reducer = Callable[[Scan], Reduced]
+"""Answers scans from one source."""
 
 
-def finish(plan: Plan, reduce: Reducer, *, spread: bool = False) -> pa.Table:
+def finish(plan: Plan, reducers: Mapping[Scan, Reducer], *, spread: bool = False) -> pa.Table:
     """A plan's answer. With `spread`, `_column` says where each cell of a pivot goes."""
-    if plan.has_other:
-        raise NeedsSql
-    nodes, order = _Nodes(reduce), Order(plan)
+    nodes, order = _Nodes(reducers), Order(plan)
     layers = [nodes.layer(plan, layer) for layer in plan.layers]
     criteria = [*order.down(), *order.across()]
-    rows, groupings = _stacked(plan, layers)
+    rows, marks = _stacked(plan, layers), Marks.of(plan.layers, [each.length for each in layers])
     if not rows.is_sorted or criteria != [Sort(True, at) for at in range(len(criteria))]:
-        kept = sorting.order(rows, criteria, groupings)
+        kept = sorting.order(rows, criteria, marks)
         for layer in plan.layers:
-            kept = kept[groupings[kept] != layer.grouping] if layer.hidden else kept
-        rows, groupings = rows.take(kept), groupings[kept]
+            kept = kept[marks.grouping[kept] != layer.grouping] if layer.hidden else kept
+        rows, marks = rows.take(kept), marks.take(kept)
     columns = {name: rows.keys[at].to_arrow() for name, at in plan.headings}
     if plan.has_grouping:
-        columns["_grouping"] = as_indices(groupings)
+        columns["_grouping"] = as_indices(marks.grouping)
+    if plan.has_other:
+        columns["_other"] = Vector(marks.is_other).to_arrow("BOOLEAN")
     for each, value in zip(plan.measures, rows.values, strict=False):
         columns[each.name] = value.to_arrow(each.type)
     if spread and plan.columns:
-        columns["_column"] = as_indices(sorting.dense_ranks(rows, order.across(), groupings))
+        columns["_column"] = as_indices(sorting.dense_ranks(rows, order.across(), marks))
     table = pa.Table.from_arrays(list(columns.values()), list(columns))
     return table if plan.limit is None else table.slice(0, plan.limit)
 
 
-def _stacked(plan: Plan, layers: Sequence[Reduced]) -> tuple[Reduced, Array]:
-    """The rows of all layers with the result's keys, and each one's `_grouping`."""
-    lengths = [each.length for each in layers]
-    groupings = np.repeat([each.grouping for each in plan.layers], lengths)
+def _stacked(plan: Plan, layers: Sequence[Reduced]) -> Reduced:
+    """The rows of all layers, with the result's keys."""
     if len(layers) == 1 and not plan.has_grouping:
-        return layers[0], groupings
-    keys = []
+        return layers[0]
+    keys, lengths = [], [each.length for each in layers]
     for positions in zip(*(each.keys for each in plan.layers), strict=True):
         own = [
             None if at is None else rows.keys[at]
@@ -74,7 +76,7 @@ def _stacked(plan: Plan, layers: Sequence[Reduced]) -> tuple[Reduced, Array]:
         )
         keys.append(Key.stacked(list(filled)))
     values = [_joined([rows.values[at] for rows in layers]) for at in range(plan.values)]
-    return Reduced(keys, values, len(groupings)), groupings
+    return Reduced(keys, values, sum(lengths))
 
 
 def _joined(vectors: Sequence[Vector]) -> Vector:
@@ -87,26 +89,46 @@ def _joined(vectors: Sequence[Vector]) -> Vector:
 class _Nodes:
     """Computes each of a plan's nodes once."""
 
-    def __init__(self, reduce: Reducer) -> None:
-        self._reduce = reduce
+    def __init__(self, reducers: Mapping[Scan, Reducer]) -> None:
+        self._reducers = reducers
         self._done: dict[Node | Winners, Reduced] = {}
 
     def rows(self, node: Node | Winners) -> Reduced:
         if node not in self._done:
-            if isinstance(node, Scan):
-                self._done[node] = self._reduce(node)
-            elif isinstance(node, Cells):
-                self._done[node] = _cells(node, [self.rows(each.node) for each in node.inputs])
-            elif isinstance(node, Winners):
-                self._done[node] = self._winners(node)
-            else:
-                raise NeedsSql
+            self._done[node] = self._compute(node)
         return self._done[node]
+
+    def _compute(self, node: Node | Winners) -> Reduced:
+        match node:
+            case Scan():
+                return (
+                    self._rest(node, node.exclusion)
+                    if node.exclusion
+                    else self._reducers[node](node)
+                )
+            case Cells():
+                return _cells(node, [self.rows(each.node) for each in node.inputs])
+            case Reduce():
+                return merging.second_step(node, self.rows(node.cells))
+            case Winners():
+                return self._winners(node)
+        raise NeedsSql
+
+    def _rest(self, scan: Scan, exclusion: Exclusion) -> Reduced:
+        """Reduce by the winners' keys too, and merge the cells that are not theirs."""
+        if scan.windows or not merging.can_merge(scan):
+            raise NeedsSql
+        finer = Scan(scan.fact, scan.groups_by, scan.conditions, scan.parts)
+        cells = self._reducers[scan](finer)
+        pairs = list(enumerate(map(finer.keys.index, exclusion.keys)))
+        rest = np.flatnonzero(~_is_among(cells, self.rows(exclusion.winners), pairs))
+        keys = [each.take(rest) for each in cells.keys[: len(scan.keys)]]
+        return merging.merge_parts(scan.parts, cells.values, rest, keys)
 
     def layer(self, plan: Plan, layer: Layer) -> Reduced:
         rows = self._passing(layer.cells, layer.shown)
         if layer.winners and (shared := plan.row_keys(layer)):
-            return _among(rows, self.rows(layer.winners), shared)
+            return _kept(rows, _is_among(rows, self.rows(layer.winners), shared))
         return rows
 
     def _passing(self, cells: Cells, test: int | None) -> Reduced:
@@ -116,9 +138,8 @@ class _Nodes:
     def _winners(self, winners: Winners) -> Reduced:
         rows = self._passing(winners.cells, winners.eligible)
         if winners.among:
-            rows = _among(
-                rows, self.rows(winners.among), [(at, at) for at in range(len(rows.keys))]
-            )
+            pairs = [(at, at) for at in range(len(rows.keys))]
+            rows = _kept(rows, _is_among(rows, self.rows(winners.among), pairs))
         group, _ = distinct([rows.keys[at] for at in winners.within], rows.length)
         best = sorting.order(rows, winners.order)
         best = best[group[best].argsort(kind="stable")]
@@ -130,11 +151,11 @@ def _kept(rows: Reduced, flags: Array) -> Reduced:
     return rows.take(np.flatnonzero(flags))._replace(is_sorted=rows.is_sorted)
 
 
-def _among(rows: Reduced, others: Reduced, pairs: Sequence[tuple[int, int]]) -> Reduced:
-    """The rows that agree with one of `others`, in `pairs` of their key and ours."""
+def _is_among(rows: Reduced, others: Reduced, pairs: Sequence[tuple[int, int]]) -> Array:
+    """Which rows agree with one of `others`, in `pairs` of their key and ours."""
     keys = [rows.keys[at] for _, at in pairs], [others.keys[at] for at, _ in pairs]
     _, (ours, theirs), _ = _numbered(keys, [rows.length, others.length])
-    return _kept(rows, np.isin(ours, theirs, kind="table"))
+    return np.isin(ours, theirs, kind="table")
 
 
 def _cells(node: Cells, inputs: Sequence[Reduced]) -> Reduced:
@@ -149,7 +170,7 @@ def _cells(node: Cells, inputs: Sequence[Reduced]) -> Reduced:
     def vector(value: Value) -> Vector:
         if isinstance(value, Ref):
             return matched[value.input][value.column]
-        if isinstance(value, KeyRef):  # plans only ask a key whether it is NULL
+        if isinstance(value, KeyRef):  # formulas only ask a key whether it is NULL
             return Vector(np.zeros(cells.length, np.int64), cells.keys[value.position].is_known())
         if isinstance(value, Ranked):
             return _rank(vector(value.value), is_true(vector(value.known)))

@@ -84,14 +84,15 @@ class Arrays:
     def answer(self, plan: Plan, sources: Mapping[Scan, Source], spread: bool) -> pa.Table | None:
         """A plan's whole answer, or None if it needs SQL."""
         with suppress(NeedsSql, OlapError, duckdb.DataError):
-            return finishing.finish(plan, lambda s: self._reduce(s, sources[s]), spread=spread)
+            reducers = {scan: partial(self._reduce, source=each) for scan, each in sources.items()}
+            return finishing.finish(plan, reducers, spread=spread)
         return None
 
     def rows(self, scan: Scan, source: Source, session: Session) -> Rows | None:
         """A scan's answer for SQL to finish, where the source's own SQL would be slow."""
         slow = not isinstance(source, CuboidTable) and isinstance(source, Facts | SelfHolding)
         slow = slow or any(part.kind == "distinct" for part in scan.parts)
-        if slow and not scan.windows:
+        if slow and not scan.windows and not scan.exclusion:
             with suppress(NeedsSql, OlapError, duckdb.DataError):
                 found = self._reduce(scan, source)
                 columns = {f"k{at}": key.to_arrow() for at, key in enumerate(found.keys)}
@@ -112,10 +113,8 @@ class Arrays:
             each.wait()
 
     def _reduce(self, scan: Scan, source: Source) -> Reduced:
-        if scan.exclusion:
-            raise NeedsSql
         if scan.windows:
-            return spreading.spread(scan, lambda inner: self._reduce(inner, source))
+            return spreading.spread(scan, partial(self._reduce, source=source))
         if isinstance(source, CuboidTable):
             return self._from_cuboid(scan, source)
         if isinstance(source, Facts):

@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 
 from olapkit.cuboids.arrays.finishing import Reducer
-from olapkit.cuboids.labels import Array, Key, Labels, NeedsSql, distinct
-from olapkit.cuboids.reduced import LARGEST, Reduced, Vector, magnitude
-from olapkit.kernels import slicing
+from olapkit.cuboids.arrays.merging import can_merge, merge_parts
+from olapkit.cuboids.labels import Array, Key, Labels, NeedsSql
+from olapkit.cuboids.reduced import Reduced
 from olapkit.planning.plan import Scan, Window
 
 _MOST_PAIRS = 4_000_000
@@ -18,10 +18,9 @@ _TYPES = {"VARCHAR": pa.string(), "BIGINT": pa.int64(), "DATE": pa.date32()}
 
 
 def spread(scan: Scan, reduce: Reducer) -> Reduced:
-    """Reduce a scan by its window's level, then add each period up into the cells that read it."""
+    """Reduce a scan by its window's level, then merge each period into the cells that read it."""
     window, *more = scan.windows
-    simple = all(part.kind in ("count", "sum") for part in scan.parts)
-    if more or not simple or not scan.keys or not _TYPES.keys() >= set(window.types):
+    if more or not can_merge(scan) or not _TYPES.keys() >= set(window.types):
         raise NeedsSql
     periods = reduce(Scan(scan.fact, scan.groups_by, scan.conditions, scan.parts))
     *own, period = periods.keys
@@ -37,20 +36,7 @@ def spread(scan: Scan, reduce: Reducer) -> Reduced:
         mapped[at].take(span) if at in mapped else next(rest).take(source)
         for at in range(len(scan.keys))
     ]
-    target, cells = distinct(keys, pairs)
-
-    def total(values: Array) -> Array:
-        if values.dtype.kind == "i" and magnitude(values) * pairs >= LARGEST:
-            raise NeedsSql
-        totals = np.zeros(len(cells), values.dtype)
-        slicing.add(source, target, pairs, values, totals)
-        return totals
-
-    values = [
-        Vector(total(data), None if valid is None else total(valid.astype(np.int64)) > 0, scale)
-        for data, valid, scale in periods.values
-    ]
-    return Reduced([each.take(cells) for each in keys], values, len(cells), True)
+    return merge_parts(scan.parts, periods.values, source, keys)
 
 
 @lru_cache(32)
