@@ -53,7 +53,7 @@ def find_overlaps(
         return {}
     stored = row_counts(store)
     sizes = dict(work.rows(f"SELECT {INPUT}, count(*) FROM ({rows}) GROUP BY ALL"))
-    distinct = work.value(f"SELECT count(DISTINCT hash({listed(store.own)})) FROM {store.name}")
+    distinct = work.value(f"SELECT count(DISTINCT hash({listed(columns)})) FROM {store.name}")
     overlaps = {}
     for index, shared in found.items():
         twins = (
@@ -137,19 +137,34 @@ def _is_suspect(
 def _telling_columns(store: Store, rows: str, receipts: Sequence[Receipt]) -> list[str]:
     """The columns that tell a new row from one that was exported again.
 
-    Not among them are those that some source lacks, and what looks like the time of the export:
-    one that the schema does not use, and that is the same throughout each input.
+    Not among them are those that some source lacks, and unused ones that the export itself seems
+    to have written: a time that is the same throughout each input, and the number of the row.
     """
     read = [each.columns for each in receipts if each.extent]
     columns = [name for name in store.own if all(name in each for each in read)]
     used = used_columns(store.work.schema, store.feed)
-    times = [name for name in columns if is_temporal(store.own[name]) and not spelling(used, name)]
-    if times:
-        tests = ", ".join(f"min({c}) = max({c}) AND count({c}) > 1" for c in map(quote, times))
-        found = store.work.rows(f"SELECT {tests} FROM ({rows}) GROUP BY {INPUT}")
-        stamps = [name for at, name in enumerate(times) if all(row[at] for row in found)]
+    tests = {
+        name: test
+        for name in columns
+        if not spelling(used, name) and (test := _is_stamp(quote(name), store.own[name]))
+    }
+    if tests:
+        found = store.work.rows(
+            f"SELECT {', '.join(tests.values())} FROM ({rows}) GROUP BY {INPUT}"
+        )
+        stamps = [name for at, name in enumerate(tests) if all(row[at] for row in found)]
         columns = [name for name in columns if name not in stamps]
     return columns or list(store.own)
+
+
+def _is_stamp(column: str, kind: str) -> str | None:
+    """An aggregate that says whether a column is an export's time, or its count from 0 or 1."""
+    if is_temporal(kind):
+        return f"count({column}) > 1 AND min({column}) = max({column})"
+    if kind in ("INTEGER", "BIGINT"):
+        counts = f"bool_and({column} = {ROW}) OR bool_and({column} = {ROW} + 1)"
+        return f"count({column}) > 1 AND ({counts})"
+    return None
 
 
 def _are_same(store: Store, rows: str, given: Receipt, source: int) -> bool:

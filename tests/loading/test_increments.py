@@ -355,6 +355,30 @@ def test_a_full_export_under_a_new_name_is_never_doubled_unasked(site, old, new,
     assert sorted(amounts(site)) == sorted(kept + [int(row.split(",")[1]) for row in new[1:]])
 
 
+def numbered(first, rows):
+    return [f"n,{HEAD}", *(f"{n},{row}" for n, row in enumerate(rows, first))]
+
+
+@pytest.mark.parametrize("together", [False, True])
+@pytest.mark.parametrize("first", [0, 1])
+def test_an_export_whose_row_numbers_moved_is_never_doubled_unasked(site, first, together):
+    site.write("in/a.csv", *numbered(first, OLD))
+    if not together:
+        site.build(SCHEMA)
+    site.write("in/b.csv", *numbered(first, ["50,50", "60,60", *OLD]))
+    with site.refuses("append-or-replace", "20 also came from in/a.csv"):
+        site.build(SCHEMA)
+    site.build(mode="replace")
+    assert sorted(amounts(site)) == [*(n // 2 for n in range(20)), 50, 60]
+
+
+def test_numbered_rows_that_often_repeat_are_no_overlap(site):
+    site.write("in/a.csv", *numbered(1, [f"{n % 5},1" for n in range(40)]))
+    site.build(SCHEMA)
+    site.load("sales", site.write("b.csv", *numbered(1, ["3,1", "2,1", "1,1", "0,1"])))
+    assert len(amounts(site)) == 44
+
+
 @pytest.mark.parametrize("mode", [None, "append"])
 def test_one_table_in_two_formats_is_loaded_once(site, mode):
     site.write("in/a.csv", HEAD, "1,10", "2,20")
