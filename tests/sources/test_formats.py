@@ -195,6 +195,15 @@ def test_parquet_decimals_of_over_38_digits_are_not_rounded(read):
     assert table.rows[2] == ("3", "100.00", "0.5", "2024")
 
 
+def test_durations_are_seconds_whatever_their_unit(read):
+    for unit, count in {"s": 90, "ms": 1500, "us": -1, "ns": 2**63 - 1}.items():
+        table = pa.table({"wait": pa.array([count, None], pa.duration(unit))})
+        pq.write_table(table, read.folder / f"{unit}.parquet")
+    seconds = ["1.500000000", "9223372036.854775807", "90.000000000", "-0.000001000"]
+    assert read.source("*.parquet").column("wait")[::2] == seconds
+    assert read.stage(inputs_of(table, Source())).column("wait") == [seconds[1], None]
+
+
 def test_a_run_of_parquet_files(read):
     for number in range(9):
         pq.write_table(pa.table({"n": [number, number + 0.5]}), read.folder / f"{number}.parquet")

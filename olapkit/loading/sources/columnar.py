@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Sequence
 from decimal import MAX_PREC, Context, Decimal
+from pathlib import Path
 from typing import Any
 
 from olapkit.loading.sources.columns import FLOAT, ROW, identifier
@@ -13,6 +14,8 @@ from olapkit.loading.sources.raw import FILE, Raw, Scratch, path_list, spell
 from olapkit.schema.sources import MAX_DIGITS
 
 _NO_TYPE = '"NULL"'
+_SECONDS = "DECIMAL(28,9)"
+_UNITS = {"s": "1", "ms": "0.001", "us": "0.000001", "ns": "0.000000001"}
 
 
 def read_parquet(input_: Input, scratch: Scratch) -> Raw:
@@ -25,18 +28,38 @@ def read_parquet(input_: Input, scratch: Scratch) -> Raw:
     if keys and keys.isdisjoint(map(str.lower, names)):
         scan = f"read_parquet({path_list([input_.path])})"
         names, types = _describe(scratch, scan)
+    units = _stored_units(input_.path, scratch) if "BIGINT" in types else {}
+    columns = _renamed(names, types, units)
+    types = [_SECONDS if at in units else type_ for at, type_ in enumerate(types)]
     too_wide = f"FROM parquet_schema({path_list([input_.path])}) WHERE precision > {MAX_DIGITS}"
     if FLOAT in types and scratch.rows(too_wide):
-        return _with_wide_decimals(input_, scratch, scan, names, types)
-    columns = _renamed(names, types)
+        return _with_wide_decimals(input_, scratch, f"SELECT {columns} FROM {scan}", names, types)
     if any(name.lower() in ("file_row_number", FILE) for name in names):
         return Raw(f"SELECT {columns} FROM {scan}", names, types)  # these hide DuckDB's own
     select = f"SELECT {columns}, file_row_number AS {ROW}, {FILE} FROM {scan}"
     return Raw(select, names, types, numbered=True)
 
 
+def _stored_units(path: Path, scratch: Scratch) -> dict[int, str]:
+    """Parquet has no durations: Arrow stores integers, and their units in its own schema."""
+    if not scratch.rows(
+        f"FROM parquet_kv_metadata({path_list([path])}) WHERE key = 'ARROW:schema'"
+    ):
+        return {}
+    import pyarrow.parquet as pq
+
+    return _units(pq.read_schema(path))
+
+
+def _units(schema: Any) -> dict[int, str]:
+    """The unit of each duration in an Arrow schema, by its position."""
+    import pyarrow as pa
+
+    return {at: each.unit for at, each in enumerate(schema.types) if pa.types.is_duration(each)}
+
+
 def _with_wide_decimals(
-    input_: Input, scratch: Scratch, scan: str, names: list[str], types: list[str | None]
+    input_: Input, scratch: Scratch, typed: str, names: list[str], types: list[str | None]
 ) -> Raw:
     """DuckDB would round decimals of over 38 digits to floats, so Arrow reads those, as text."""
     import pyarrow.parquet as pq
@@ -55,8 +78,7 @@ def _with_wide_decimals(
     columns = [f"typed.c{at}" for at in range(len(names))]
     for position, at in enumerate(wide):
         columns[at], types[at] = f"texts.c{position} AS c{at}", None
-    select = f"""SELECT {", ".join(columns)}
-        FROM (SELECT {_renamed(names, types)} FROM {scan}) typed POSITIONAL JOIN ({texts}) texts"""
+    select = f"SELECT {', '.join(columns)} FROM ({typed}) typed POSITIONAL JOIN ({texts}) texts"
     return Raw(select, names, types, is_number=lambda _: True)
 
 
@@ -75,16 +97,22 @@ def read_frame(input_: Input, scratch: Scratch) -> Raw:
     except pa.ArrowException as error:
         cause = f"These are not rows that Arrow can hold: {error}."
         raise input_.error("bad-source", cause, "give a table with one type a column.") from None
+    if units := _units(reader.schema):
+        fields = (
+            f.with_type(pa.int64()) if at in units else f for at, f in enumerate(reader.schema)
+        )
+        reader = reader.cast(pa.schema(fields))
     with scratch.arrow(reader) as view:
         aliases, types = _describe(scratch, view)
-        table = scratch.store(f"SELECT {_renamed(aliases, types)} FROM {view}")
+        table = scratch.store(f"SELECT {_renamed(aliases, types, units)} FROM {view}")
+    types = [_SECONDS if at in units else type_ for at, type_ in enumerate(types)]
     return Raw(f"SELECT *, rowid AS {ROW} FROM {table}", reader.schema.names, types, numbered=True)
 
 
 def read_select(input_: Input, scratch: Scratch) -> Raw:
     """Run a SELECT over the committed tables of the connection's database."""
     names, types = _describe(scratch, f"({input_.select})")
-    table = scratch.store(f"SELECT {_renamed(names, types)} FROM ({input_.select})")
+    table = scratch.store(f"SELECT {_renamed(names, types, {})} FROM ({input_.select})")
     return Raw(f"SELECT *, rowid AS {ROW} FROM {table}", names, types, numbered=True)
 
 
@@ -110,8 +138,12 @@ def _describe(scratch: Scratch, relation: str) -> tuple[list[str], list[str | No
     return described.columns, types
 
 
-def _renamed(names: Sequence[str], types: Sequence[str | None]) -> str:
-    return ", ".join(
-        f"{identifier(name) if type_ else 'NULL::VARCHAR'} AS c{index}"
-        for index, (name, type_) in enumerate(zip(names, types, strict=True))
-    )
+def _renamed(names: Sequence[str], types: Sequence[str | None], units: dict[int, str]) -> str:
+    """The columns as c0, c1, ..., with those that count `units` of time in seconds."""
+    values = [
+        identifier(name) if type_ else "NULL::VARCHAR"
+        for name, type_ in zip(names, types, strict=True)
+    ]
+    for at, unit in units.items():
+        values[at] = f"({values[at]}::DECIMAL(19,0) * {_UNITS[unit]})::{_SECONDS}"
+    return ", ".join(f"{value} AS c{at}" for at, value in enumerate(values))
