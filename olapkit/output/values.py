@@ -21,13 +21,24 @@ def is_number(kind: pa.DataType) -> bool:
 
 
 def python_values(array: pa.Array | pa.ChunkedArray) -> list[Any]:
-    """Convert a column. A date that Python cannot hold, such as 'infinity', becomes text."""
+    """Convert a column. A date or time that Python cannot hold, as 'infinity', becomes text."""
+    if pa.types.is_time64(array.type):
+        counts = array.cast(pa.int64()).to_pylist()
+        return [None if each is None else _time(each, array.type.unit) for each in counts]
     if pa.types.is_float32(array.type):  # Widening alone would turn 0.1 into 0.10000000149.
         array = array.cast(pa.string()).cast(pa.float64())
     try:
         return list(array.to_pylist())
     except (OverflowError, ValueError):
         return [_far_date(scalar) for scalar in array]
+
+
+def _time(count: int, unit: str) -> time | str:
+    seconds, nanos = divmod(count * (1 if unit == "ns" else 1000), 10**9)
+    parts = seconds // 3600, seconds // 60 % 60, seconds % 60
+    if parts[0] < 24 and nanos % 1000 == 0:
+        return time(*parts, nanos // 1000)
+    return ":".join(f"{part:02}" for part in parts) + (f".{nanos:09}" if nanos else "")
 
 
 def _far_date(scalar: pa.Scalar) -> Any:

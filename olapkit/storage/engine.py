@@ -23,8 +23,11 @@ Connection = duckdb.DuckDBPyConnection
 DATABASE = "_warehouse"
 BATCH = 65_536
 _NOT_IN_ARROW = re.compile(
-    r"\b(BIGNUM|BIT|GEOMETRY|TIME WITH TIME ZONE|UHUGEINT|VARIANT)(?=$|[\[(),])"
+    r"\b(BIGNUM|BIT|GEOMETRY|INTERVAL|TIME WITH TIME ZONE|UHUGEINT|VARIANT)(?=$|[\[(),])"
 )
+# Arrow's nanoseconds overflow at 292 years. To the engine, 24 hours equal a day.
+_CARRIED = """CASE WHEN abs(hour({0})) < 2500000 THEN {0}
+    ELSE {0} - to_hours(hour({0}) // 24 * 24) + to_days(CAST(hour({0}) // 24 AS INTEGER)) END"""
 
 
 @dataclass(frozen=True, slots=True)
@@ -108,6 +111,8 @@ def explained(
         cause = str(error).split("\n\n")[0].split("\n\tCandidate")[0].split("\nLINE")[0]
         if isinstance(error, duckdb.OutOfMemoryException):
             code, fix = "out-of-memory", "raise OLAPKIT_MEMORY_LIMIT, or ask for less at once."
+        elif isinstance(error, duckdb.ConnectionException):
+            code, cause, fix = "in-use", "Another thread has closed the warehouse.", "ask again."
         elif isinstance(error, duckdb.IOException | duckdb.TransactionException):
             code, fix = "storage", "check the disk's free space and the file's permissions."
         else:
@@ -121,15 +126,21 @@ def suits_arrow(sql_type: str) -> bool:
 
 
 def for_arrow(relation: duckdb.DuckDBPyRelation) -> duckdb.DuckDBPyRelation:
-    """A relation with the engine's text in each column that does not suit Arrow."""
-    suiting = [suits_arrow(str(each)) for each in relation.types]
-    if all(suiting):
+    """A relation whose values all reach Arrow, if need be as the engine's text."""
+    types = [str(each) for each in relation.types]
+    if all(map(suits_arrow, types)):
         return relation
     columns = (
-        duckdb.SQLExpression(f"#{at}" if suits else f"#{at}::VARCHAR").alias(name)
-        for at, (name, suits) in enumerate(zip(relation.columns, suiting, strict=True), 1)
+        duckdb.SQLExpression(_suited(f"#{at}", sql_type)).alias(name)
+        for at, (name, sql_type) in enumerate(zip(relation.columns, types, strict=True), 1)
     )
     return relation.project(*columns)
+
+
+def _suited(column: str, sql_type: str) -> str:
+    if sql_type == "INTERVAL":
+        return _CARRIED.format(column)
+    return column if suits_arrow(sql_type) else f"{column}::VARCHAR"
 
 
 def stream(relation: duckdb.DuckDBPyRelation, connection: Connection) -> pa.RecordBatchReader:

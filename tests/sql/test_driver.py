@@ -197,6 +197,7 @@ def test_core_expressions_mean_what_sqlalchemy_says(engine, value, expected):
         ("'0101'::bit", "0101"),
         ("['01'::bit]", "[01]"),
         ("12::variant", "12"),
+        ("[to_hours(3000000)]", "['3000000:00:00']"),
         ("'10:00:00+02'::timetz", "10:00:00+02"),
         ("'POINT (1 2)'::geometry", "POINT (1 2)"),
         ("'BIT'::enum('BIT')", "BIT"),
