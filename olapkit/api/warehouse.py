@@ -79,7 +79,8 @@ class Warehouse:
     def close(self) -> None:
         """Let go of the file and of memory. A later query opens the file again."""
         self.usage.flush()
-        self._state = None
+        with self._changing:
+            self._state = None
         self._database.close()
 
     @property

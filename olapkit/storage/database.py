@@ -65,8 +65,8 @@ class Snapshot:
 
     def cursor(self) -> Connection:
         """A new connection, for a result that streams while other queries run."""
-        connection = engine.cursor(self._engine)
-        with self._lending:
+        with self._lending, engine.explained():
+            connection = engine.cursor(self._engine)
             self._lent[connection] = threading.get_ident()
         return connection
 
@@ -150,15 +150,17 @@ class Database:
         if snapshot is not None and snapshot.version == self._version():
             return snapshot
         with self._opening:
-            while self._snapshot is None or self._snapshot.version != self._version():
-                self._snapshot = self._open()
-                self._opened.add(self._snapshot)
-            return self._snapshot
+            snapshot = self._snapshot  # which a writer may drop at any time
+            while snapshot is None or snapshot.version != self._version():
+                snapshot = self._snapshot = self._open()
+                self._opened.add(snapshot)
+            return snapshot
 
     def close(self) -> None:
         """Let go of the file, which can end a stream that still reads from it."""
-        self._snapshot = None
-        for snapshot in list(self._opened):
+        with self._opening:
+            self._snapshot, opened = None, list(self._opened)
+        for snapshot in opened:
             snapshot.close()
 
     def exists(self) -> bool:

@@ -2,6 +2,7 @@
 
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import duckdb
 import pytest
@@ -46,6 +47,28 @@ def test_closing_ends_a_reading_in_the_background(held, monkeypatch):
     held.close()
     duckdb.connect(held.address).close()  # which needs the file for itself
     assert rows(query.where("n > 1")) == [[4]]
+
+
+def test_a_query_that_meets_a_close_is_right_or_says_so(held):
+    def ask(least):
+        try:
+            return rows(held.cube().measures("total").where(f"n > -{least}").without_cuboids())
+        except olapkit.OlapError as error:
+            return error.code
+
+    with ThreadPoolExecutor(2) as pool:
+        asked = [pool.submit(ask, least) for least in range(60)]
+        while not asked[-1].done():
+            held.close()
+            time.sleep(0.01)
+    assert all(each.result() in ([[5]], "in-use") for each in asked)
+    assert ask(0) == [[5]]
+
+
+@pytest.mark.parametrize(("hours", "days", "rest"), [(30, 0, 30), (-3_000_005, -125_000, -5)])
+def test_an_interval_of_centuries_keeps_its_length(held, hours, days, rest):
+    found = held.sql(f"SELECT to_hours({hours})").to_arrow()[0].to_pylist()
+    assert found == [(0, days, rest * 3600 * 10**9)]
 
 
 def test_a_level_keeps_its_zone_in_cuboids_and_arrays(held):
