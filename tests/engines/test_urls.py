@@ -23,6 +23,9 @@ from olapkit.storage.engine import Limits
         "postgresql://me:my@secret?a=b@db/shop",
         "postgresql://me:secret@db/shop?port=x",
         "trino://me:secret@db/iceberg/shop?verify=yes",
+        "postgresql://me:secret@db/shop?row_factory=x",
+        "trino://me:secret@db/iceberg/shop?session_properties=3",
+        "trino://Иван:secret@db/iceberg/shop",
     ],
 )
 def test_a_misspelt_url_is_refused_without_its_password(address):

@@ -239,7 +239,9 @@ def connect(address: str) -> Engine:
         return _engine(url, place)
     except (sqlalchemy.exc.ArgumentError, ValueError, TypeError):  # their text may hold a secret
         fix = "check the options after '?' against the driver's manual."
-        raise OlapError("bad-url", "An option of this URL has a bad value.", fix, place) from None
+        raise OlapError(
+            "bad-url", "An option of this URL is unknown or wrong.", fix, place
+        ) from None
 
 
 def _has_stray_at(url: sqlalchemy.URL, address: str) -> bool:

@@ -112,6 +112,9 @@ class Postgres(Engine):
     repeats_reads = True
 
     def __init__(self, url: sqlalchemy.URL) -> None:
+        known = {each.keyword.decode() for each in psycopg.pq.Conninfo.get_defaults()}
+        if not url.query.keys() <= {*known, "schema"}:  # psycopg would take it for an argument
+            raise ValueError
         target = url.set(drivername="postgresql+psycopg", query={**_DEFAULTS, **url.query})
         pool = sqlalchemy.create_engine(
             target.difference_update_query(["schema"]),

@@ -23,6 +23,8 @@ _CODES = {
     "INSUFFICIENT_RESOURCES": "out-of-memory",
     "USER_ERROR": "bad-sql",
 }
+# The driver reads these as JSON, and meets a wrong type only in its first request.
+_OPTIONS = {"session_properties": dict, "http_headers": dict, "roles": dict, "client_tags": list}
 # In DuckDB, NaN equals itself and is above all other numbers.
 _WITH_NAN = {
     "=": "{0} = {1} OR is_nan({0}) AND is_nan({1})",
@@ -136,6 +138,12 @@ class Trino(Engine):
         if not self.catalog or not schema or "/" in schema:
             fix = "write trino://user@host:port/catalog/schema."
             raise OlapError("bad-url", "This URL names no catalog and schema.", fix, Place("trino"))
+        if max(f"{url.username}{url.database}") > "\xff":  # they travel in HTTP headers
+            cause = "The names of a Trino user, catalog and schema must be in Latin-1 letters."
+            raise OlapError("bad-url", cause, "choose other names.", Place("trino"))
+        for option in url.query.keys() & _OPTIONS.keys():
+            if not isinstance(json.loads(url.normalized_query[option][-1]), _OPTIONS[option]):
+                raise TypeError
         secure = {"http_scheme": "https"} if url.password or "access_token" in url.query else {}
         pool = sqlalchemy.create_engine(
             url.set(drivername="trino", username=url.username or "olapkit"),
