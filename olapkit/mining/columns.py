@@ -21,7 +21,7 @@ from olapkit.output.values import is_number as is_number
 from olapkit.schema.model import spelling
 
 
-def floats(column: Any) -> Floats:
+def finite_floats(column: Any) -> Floats:
     """A column's numbers, with NaN for those that are NULL or not finite."""
     values = pc.cast(column, pa.float64(), safe=False).to_numpy(zero_copy_only=False)
     is_finite = np.isfinite(values)
@@ -38,7 +38,7 @@ def numbers(table: pa.Table, name: str) -> Floats:
         raise OlapError(
             "not-a-number", cause, "name a column of numbers, or encode this one first."
         )
-    return floats(column)
+    return finite_floats(column)
 
 
 def known(table: pa.Table, name: str) -> Floats:

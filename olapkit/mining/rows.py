@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from olapkit.api import Query
 from olapkit.mining.arrays import Flags, group
-from olapkit.mining.columns import array, find_column, floats, kind_of, member_texts, texts
+from olapkit.mining.columns import array, find_column, finite_floats, kind_of, member_texts, texts
 from olapkit.mining.keys import is_id, seldom_repeats
 from olapkit.mining.levels import Electorate
 from olapkit.mining.measures import dissect
@@ -167,7 +167,7 @@ def _spread(q: Query) -> pa.Table:
     for measure in shape.measures:
         grid = np.full((len(starts), len(firsts)), 0.0 if dissect(q, measure).is_amount else np.nan)
         known = np.asarray(cells[measure].is_valid())
-        grid[places[known], lines[known]] = floats(cells[measure])[known]
+        grid[places[known], lines[known]] = finite_floats(cells[measure])[known]
         lead = f"{measure} " if len(shape.measures) > 1 else ""
         made |= {lead + head: array(values) for head, values in zip(heads, grid, strict=True)}
     return pa.table(made)

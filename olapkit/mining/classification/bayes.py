@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from olapkit.mining.arrays import Codes, Floats
 from olapkit.mining.classification.features import Members, as_matrix, members_of, normalized
-from olapkit.mining.columns import codes, floats
+from olapkit.mining.columns import codes, finite_floats
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class NaiveBayes:
             found = np.repeat(np.log(normalized(self.class_counts))[:, None], len(rows), axis=1)
             for (name, listed), table in zip(self.members.items(), self.tables, strict=True):
                 if listed is None:
-                    _add_normal(found, floats(rows[name]), table)
+                    _add_normal(found, finite_floats(rows[name]), table)
                 else:
                     logs = np.log(normalized(table + self.smoothing))
                     found += np.pad(logs, ((0, 0), (0, 1))).take(codes(rows[name], listed), axis=1)

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from olapkit.errors import OlapError
 from olapkit.mining.arrays import Floats
-from olapkit.mining.columns import codes, figure, floats, is_number, kind_of, texts
+from olapkit.mining.columns import codes, figure, finite_floats, is_number, kind_of, texts
 from olapkit.mining.portable import days, finite, quoted
 
 Kind: TypeAlias = Literal["number", "date", "category"]
@@ -48,10 +48,10 @@ class Feature:
                 return pc.if_else(pc.is_in(text, pa.array(missing, pa.string())), None, text)
             if self.kind == "date" and not is_number(column.type):
                 moments = column.cast(pa.timestamp("us")).cast(pa.int64())
-                return pa.array(floats(moments) / (_DAY * 1e6), from_pandas=True)
+                return pa.array(finite_floats(moments) / (_DAY * 1e6), from_pandas=True)
             if kind_of(column.type, self.name) == "category":
                 column = Feature(self.name, self.text, "category").convert(column, missing)
-            return pa.array(floats(column), from_pandas=True)
+            return pa.array(finite_floats(column), from_pandas=True)
         except pa.ArrowException:
             raise self.mismatch(column.type) from None
 
@@ -79,7 +79,7 @@ def as_matrix(rows: pa.Table, members: Members) -> Floats:
     found = np.empty((rows.num_rows, len(members)), order="F")
     for at, (name, listed) in enumerate(members.items()):
         if listed is None:
-            found[:, at] = floats(rows[name])
+            found[:, at] = finite_floats(rows[name])
         else:
             coded = codes(rows[name], listed)
             found[:, at] = np.where(coded < 0, np.nan, coded)

@@ -15,7 +15,7 @@ from olapkit.layout.tables import ROW
 from olapkit.mining.arrays import Codes, Floats
 from olapkit.mining.classification.features import Feature
 from olapkit.mining.classification.leaks import default_features, owner_of
-from olapkit.mining.columns import codes, floats, kind_of
+from olapkit.mining.columns import codes, finite_floats, kind_of
 from olapkit.mining.keys import is_id, seldom_repeats
 from olapkit.mining.methods import bad_value
 from olapkit.mining.portable import scrambled
@@ -67,7 +67,7 @@ class Problem:
 
     def split(self, read: pa.Table) -> tuple[pa.Table, Floats]:
         """The features by name, and each row's class number or value, from `columns`."""
-        y = floats(read["y"]) if self.labels is None else codes(read["y"], self.classes)
+        y = finite_floats(read["y"]) if self.labels is None else codes(read["y"], self.classes)
         names = [each.name for each in self.features]
         return read.drop_columns("y").rename_columns(names), np.asarray(y, np.float64)
 

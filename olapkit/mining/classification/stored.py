@@ -15,7 +15,7 @@ from olapkit.mining.classification.bayes import NaiveBayes
 from olapkit.mining.classification.features import Members
 from olapkit.mining.classification.problem import Problem
 from olapkit.mining.classification.trees import LEAF, STRIDE, Tree
-from olapkit.mining.columns import codes, floats
+from olapkit.mining.columns import codes, finite_floats
 from olapkit.mining.portable import double, quoted, scrambled
 
 MOST_MEMBERS = 10_000
@@ -32,7 +32,9 @@ def naive_bayes(problem: Problem, kept: str, smoothing: float) -> NaiveBayes:
         moments = ", ".join(f"count(f{at}), avg(f{at}), var_pop(f{at})" for at in numeric)
         read = problem.select(f"SELECT y, {moments} FROM t WHERE {kept} GROUP BY y").to_arrow()
         found = np.zeros((len(class_counts), 3 * len(numeric)))
-        found[codes(read[0], problem.classes)] = np.column_stack([*map(floats, read.columns[1:])])
+        found[codes(read[0], problem.classes)] = np.column_stack(
+            [*map(finite_floats, read.columns[1:])]
+        )
         tables |= dict(zip(numeric, np.hsplit(np.nan_to_num(found), len(numeric)), strict=True))
     return NaiveBayes(members, class_counts, [tables[at] for at in sorted(tables)], smoothing)
 
@@ -88,7 +90,7 @@ class StoredCounter:
                 f"WHERE {kept} AND {scrambled('id')} % {max(problem.rows // _SAMPLE, 1)} = 0"
             ).to_arrow()
             for at in numeric:
-                self.edges[at], columns[at] = _grid(f"f{at}", floats(sample[f"f{at}"]))
+                self.edges[at], columns[at] = _grid(f"f{at}", finite_floats(sample[f"f{at}"]))
         listed = ", ".join(f"{sql} AS c{at}" for at, sql in columns.items())
         y = self._code("y", problem.classes)
         joins = "".join(f" LEFT JOIN {n} ON {n}.member = t.{n[3:]}" for n in self._lookups)
@@ -119,7 +121,7 @@ class StoredCounter:
             **self._lookups,
         ).to_arrow()
         order = np.argsort(read["key"].to_numpy())
-        found, weights = read["key"].to_numpy()[order], floats(read["n"])[order]
+        found, weights = read["key"].to_numpy()[order], finite_floats(read["n"])[order]
         span = len(nodes) * STRIDE * classes
         starts = np.searchsorted(found, np.arange(width + 1) * span)
         parts = map(slice, starts, starts[1:])

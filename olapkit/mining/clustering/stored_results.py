@@ -20,7 +20,7 @@ from olapkit.mining.clustering.results import Clustering
 from olapkit.mining.clustering.settings import Settings
 from olapkit.mining.clustering.space import Feature
 from olapkit.mining.clustering.stored import StoredPoints, StoredRows, quantiles, warped
-from olapkit.mining.columns import floats
+from olapkit.mining.columns import finite_floats
 from olapkit.mining.portable import BUCKETS, scrambled, total
 from olapkit.mining.reading import first_row
 from olapkit.mining.results import Mined
@@ -50,7 +50,7 @@ class _Groups:
         # A cluster's earliest row is always drawn, so none is left without any.
         drawn += f" OR id IN ({', '.join(map(str, earliest))})"
         self.sample = over(self.rows, f"SELECT * FROM t WHERE {drawn} ORDER BY id").to_arrow()
-        self.coordinates = np.column_stack([floats(self.sample[x]) for x in points.axes])
+        self.coordinates = np.column_stack([finite_floats(self.sample[x]) for x in points.axes])
         self.clusters = self.numbers[self.sample["centre"].to_numpy()]
         groups, metric = scores.members_of(self.clusters), points.space.metric
         self.silhouette = scores.mean_width(self.coordinates, metric, groups, self.sizes)
@@ -145,5 +145,5 @@ class StoredClustering(Clustering):
 
     def _scatter(self, title: str) -> Any:
         groups, space = self._stored, self.model.space
-        values = [floats(groups.sample[f"v{at}"]) for at in range(len(space.features))]
+        values = [finite_floats(groups.sample[f"v{at}"]) for at in range(len(space.features))]
         return pictures.scatter(space, values, groups.coordinates, groups.clusters, title)

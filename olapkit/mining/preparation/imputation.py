@@ -155,7 +155,7 @@ def _model(data: Training, name: str, present: Flags) -> Predict | None:
     linear = require("sklearn.linear_model", "mining")
     if cols.is_number(table[name].type):
         model = linear.Ridge(alpha=1e-3 if len(rows) > 2 * coded.shape[1] else 1.0)
-        model.fit(coded, cols.floats(table[name]))
+        model.fit(coded, cols.finite_floats(table[name]))
         return Predict(
             name, predictors.to_plain(), [model.coef_.tolist()], [float(model.intercept_)], []
         )

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from olapkit.api import Query
 from olapkit.mining.arrays import Floats
-from olapkit.mining.columns import figure, floats, is_number, texts
+from olapkit.mining.columns import figure, finite_floats, is_number, texts
 from olapkit.mining.methods import method, within
 from olapkit.mining.preparation.cuts import by_width
 from olapkit.mining.reading import (
@@ -127,7 +127,7 @@ def _categories(counts: pa.Table) -> tuple[dict[str, Any], dict[str, int]]:
 
 
 def _numbers(table: pa.Table, bins: int, trim: float) -> tuple[dict[str, Any], dict[str, int]]:
-    values, every = floats(table["v"]), table["n"].to_numpy()
+    values, every = finite_floats(table["v"]), table["n"].to_numpy()
     known = ~np.isnan(values)
     values, counts = values[known], every[known]
     size = int(counts.sum())

@@ -79,10 +79,13 @@ class Select(Step):
         rows = np.random.default_rng(seed).permutation(table.num_rows)[:MODEL_ROWS]
         table, target = table.take(rows), target.take(rows)
         values = np.column_stack(
-            [cols.floats(c) if cols.is_number(c.type) else cols.codes(c) for c in table.columns]
+            [
+                cols.finite_floats(c) if cols.is_number(c.type) else cols.codes(c)
+                for c in table.columns
+            ]
         ).astype(float)
         numeric = cols.is_number(target.type) and len(target.unique()) > 10
-        labels = cols.floats(target) if numeric else cols.codes(target)
+        labels = cols.finite_floats(target) if numeric else cols.codes(target)
         task = "Regressor" if numeric else "Classifier"
         if self.method == "tree":
             forest = getattr(require("sklearn.ensemble", "mining"), f"RandomForest{task}")
@@ -135,7 +138,7 @@ def _binned(column: Any) -> Codes:
     """Categories, or a number's ten bins. Missing values make one more."""
     if not cols.is_number(column.type):
         return cols.codes(column)
-    values = cols.floats(column)
+    values = cols.finite_floats(column)
     gaps = np.isnan(values)
     return np.where(
         gaps, -1, np.searchsorted(cuts.by_frequency(values[~gaps], 10), values, "right")
