@@ -82,7 +82,7 @@ def read_batch(
             log.warning("%s", note)
         _measure(store, arrivals, staged)
         rows = _with_all_columns(store, staged, stored, expected)
-        _fill_lacking(store, arrivals, staged, rows, stored)
+        _fill_lacking(store, arrivals, rows, stored)
         cleaning.apply_defaults(work, feed, rows)
         cleaning.derive(work, feed, rows, stored)
         superseded = [each.earlier.id for each in arrivals if each.earlier and not each.is_tail]
@@ -137,7 +137,7 @@ def _with_all_columns(
 
 
 def _fill_lacking(
-    store: Store, arrivals: Sequence[Arrival], staged: Staged, rows: Rows, stored: Mapping[str, str]
+    store: Store, arrivals: Sequence[Arrival], rows: Rows, stored: Mapping[str, str]
 ) -> None:
     """Where an input lacks a column, keep the value of the row that it updates.
 

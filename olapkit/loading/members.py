@@ -82,7 +82,7 @@ def _inner(years: list[int]) -> list[int]:
     return [each for each in years if set(calendars.calendar_years([each])).issubset(years)]
 
 
-def _years(work: Work, dimension: Dimension, uses: Uses, fresh: bool = False) -> list[int]:
+def _years(work: Work, dimension: Dimension, uses: Uses, fresh: bool) -> list[int]:
     selects = []
     for table, via in (referring(work, *use) for use in uses):
         rows = work.fresh_rows(table.name) if fresh else f"FROM {quote(table.name)}"

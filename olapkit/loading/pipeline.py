@@ -77,7 +77,7 @@ def build(
         distinct = {(each.path or each.name, each.part): each for each in inputs}
         deliveries[table] = Delivery(list(distinct.values()), base, chosen)
     mistakes.raise_any()
-    return _run(draft, work, order, deliveries)
+    return _run(work, order, deliveries)
 
 
 def load(
@@ -113,7 +113,7 @@ def load(
     ]
     distinct = {(each.path or index, each.part): each for index, each in enumerate(inputs)}
     delivery = Delivery(list(distinct.values()), mode=mode)
-    return _run(draft, work, loading_order(work.schema), {feed.table: delivery})
+    return _run(work, loading_order(work.schema), {feed.table: delivery})
 
 
 def _check_mode(mode: str | None) -> None:
@@ -141,15 +141,13 @@ def _agreed(sources: Sequence[Source]) -> Source:
     return Source(**{name: all_[0] for name, all_ in values.items() if len(set(all_)) == 1})
 
 
-def _run(
-    draft: Draft, work: Work, order: Mapping[str, set[str]], deliveries: Mapping[str, Delivery]
-) -> Change:
+def _run(work: Work, order: Mapping[str, set[str]], deliveries: Mapping[str, Delivery]) -> Change:
     inputs = (each for delivery in deliveries.values() for each in delivery.inputs)
     mistakes = Mistakes()
     loaded: set[str] = set()
     with TemporaryDirectory(prefix="olapkit-") as folder:
         work.folder = Path(folder).resolve()
-        draft.confine([work.folder, *(each.path for each in inputs if each.path)])
+        work.draft.confine([work.folder, *(each.path for each in inputs if each.path)])
         for name, needs in order.items():
             table = work.schema.tables[name]
             if needs <= loaded:

@@ -97,11 +97,11 @@ class Node:
         self.reject("bad-value", f"'{self.name}' cannot be '{text}'.", suggest(text, choices))
         return None
 
-    def flag(self, default: bool = False) -> bool:
+    def flag(self) -> bool:
         text = self.text()
         if text is not None and text.lower() not in _BOOLEANS:
             self._expected("true or false", f"write '{self.name}: true'.")
-        return _BOOLEANS.get((text or "").lower(), default)
+        return _BOOLEANS.get((text or "").lower(), False)
 
     def integer(self, low: int, high: int) -> int | None:
         text = self.text()

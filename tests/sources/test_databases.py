@@ -64,18 +64,18 @@ def test_a_query_runs_as_written(read, source, watermark):
 
 
 @pytest.mark.parametrize(
-    ("column", "after", "strictly", "ids"),
+    ("column", "after", "ids"),
     [
-        ("changed_at", datetime(2024, 1, 31, 11), False, "234"),
-        ("changed_at", datetime(2024, 1, 31, 11), True, "34"),
-        ("day", date(2024, 2, 1), True, "34"),
-        ("price", Decimal("5.50"), False, "14"),
-        ("ID", 4, True, ""),
+        ("changed_at", datetime(2024, 1, 31, 11), "234"),
+        ("changed_at", datetime(2024, 1, 31, 11, 0, 1), "34"),
+        ("day", date(2024, 2, 2), "34"),
+        ("price", Decimal("5.50"), "14"),
+        ("ID", 5, ""),
     ],
 )
-def test_a_watermark_leaves_out_older_rows(read, source, column, after, strictly, ids):
+def test_a_watermark_leaves_out_older_rows(read, source, column, after, ids):
     [input_] = read.inputs(source | {"watermark": column})
-    table = read.stage([replace(input_, after=after, strictly_after=strictly)])
+    table = read.stage([replace(input_, after=after)])
     assert table.column("id") == list(ids)
 
 

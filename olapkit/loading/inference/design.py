@@ -75,7 +75,7 @@ def _is_events(table: Table) -> bool:
     return noun in words.EVENTS and has_dates
 
 
-def _joins_fact(_: Table, link: Link) -> bool:
+def _joins_fact(link: Link) -> bool:
     return _is_events(link.target) or day_of(link.target) is not None
 
 
@@ -117,7 +117,7 @@ class _Designer:
 
         for part in joined.parts:
             for link in part.table.links:
-                if _joins_fact(part.table, link) or day_of(part.table):
+                if _joins_fact(link) or day_of(part.table):
                     continue
                 dimension = self._dimension(link)
                 if part is own or dimension not in roles:
@@ -176,7 +176,7 @@ class _Designer:
             return self._known[table, link.key]
         subject = words.singular(table.name)
         self._known[table, link.key] = name = self._dimension_name(subject)
-        joined = Joined(name, table, lambda _, onward: not _joins_fact(_, onward))
+        joined = Joined(name, table, lambda onward: not _joins_fact(onward))
         self.used.update(part.table for part in joined.parts)
         key = joined.field(joined.parts[0], link.key[-1])
         fields = [field for field in _attributes(joined) if field.column not in link.key]

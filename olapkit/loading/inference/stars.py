@@ -26,7 +26,7 @@ class Part(NamedTuple):
 class Joined:
     """Follows the links that `follows` accepts, nearest first and never round in a circle."""
 
-    def __init__(self, name: str, table: Table, follows: Callable[[Table, Link], bool]) -> None:
+    def __init__(self, name: str, table: Table, follows: Callable[[Link], bool]) -> None:
         self.name, self.parts = name, [Part(None, table, "t0")]
         for part in self.parts:
             for link in part.table.links:
@@ -34,7 +34,7 @@ class Joined:
                     all(link.target is not each.table for each in _lineage(part))
                     and len(self.parts) <= MAX_JOINS
                 )
-                if is_new and follows(part.table, link):
+                if is_new and follows(link):
                     taken = [name, *(each.name for each in self.parts if each.name)]
                     join = words.unused(taken, *role_names(part.table, link))
                     self.parts.append(Part(join, link.target, f"t{len(self.parts)}", link, part))

@@ -149,7 +149,8 @@ def _statement(input_: Input, connection: sa.Connection) -> sa.Executable:
         raise OlapError("unknown-column", cause, fix, source.place)
     if input_.after is None:
         return everything
-    return everything.where(_reaches(sa.column(name), input_, connection.dialect.name == "sqlite"))
+    is_sqlite = connection.dialect.name == "sqlite"
+    return everything.where(_reaches(sa.column(name), input_.after, is_sqlite))
 
 
 def _table(input_: Input, connection: sa.Connection) -> sa.TableClause:
@@ -163,15 +164,13 @@ def _table(input_: Input, connection: sa.Connection) -> sa.TableClause:
     return sa.table(name, schema=schema or None)
 
 
-def _reaches(column: sa.ColumnElement[Any], input_: Input, is_sqlite: bool) -> Any:
+def _reaches(column: sa.ColumnElement[Any], after: Any, is_sqlite: bool) -> Any:
     """Keeps at least the rows past the watermark; `stage` makes the exact cut."""
-    after = input_.after
     if is_sqlite and isinstance(after, datetime.date):
         column, after = sa.func.julianday(column), sa.func.julianday(after.isoformat()) - 0.001
     elif is_sqlite and isinstance(after, int | float | Decimal):
         column, after = sa.cast(column, sa.Numeric), sa.literal(math.floor(after))
-    is_exact = input_.strictly_after and isinstance(after, str)
-    return sa.or_(column > after if is_exact else column >= after, column.is_(None))
+    return sa.or_(column >= after, column.is_(None))
 
 
 def _spelled(values: Sequence[Any], kinds: set[type], decimal: str | None) -> Cells:

@@ -31,7 +31,7 @@ class Input:
     """One file, one table or query of a database, one object in memory, or a `select`.
 
     `name` can be printed and stored. With `after`, a database gives only the rows whose watermark
-    is at least that value (above it, with `strictly_after`), or NULL.
+    is at least that value, or NULL.
     """
 
     name: str
@@ -41,7 +41,6 @@ class Input:
     select: str | None = None
     base: Path = Path()
     after: Any = None
-    strictly_after: bool = False
 
     @property
     def format(self) -> str:

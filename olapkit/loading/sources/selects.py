@@ -68,9 +68,8 @@ def _watermark_test(part: Conversion) -> str:
         return "true"
     type_ = wider(part.readings[column].type or TEXT, part.wanted[column].stored or TEXT)
     mark = literal(str(input_.after))
-    operator = ">" if input_.strictly_after else ">="
     typed = column if type_ == TEXT else f"{column}::{type_}"
-    return f"({column} IS NULL OR {typed} {operator} {mark})"
+    return f"({column} IS NULL OR {typed} >= {mark})"
 
 
 def _reason(part: Conversion, column: str) -> str:
