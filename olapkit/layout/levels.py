@@ -59,7 +59,7 @@ def _label(
         return value, None
     edges: Sequence[str | None] = level.bands.edges or stored.edges.get(level.name, [])
     names = [*level.bands.names] or [
-        f"{low} to <{high}" if high else f"{low}+"
+        f"<{high}" if low is None else f"{low} to <{high}" if high else f"{low}+"
         for low, high in zip(edges, [*edges[1:], None], strict=False)
     ]
     if not edges or edges[0] is not None:

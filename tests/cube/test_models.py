@@ -245,6 +245,7 @@ def test_a_fact_with_several_members_counts_once_in_every_total(make, weight, ex
     [
         ("{young: 0, adult: 18, old: 65}", [["young", 1], ["adult", 2], ["old", 1]]),
         ("[10, 65]", [["<10", 1], ["10 to <65", 2], ["65+", 1]]),
+        ("[null, 10, 65]", [["<10", 1], ["10 to <65", 2], ["65+", 1]]),
         ("{equal_frequency: 2}", [2, 2]),
         ("{equal_width: 2}", [3, 1]),
     ],
