@@ -143,8 +143,14 @@ def open_to_change(db: str) -> Warehouse:
     return open_once(db)
 
 
-def member(text: str, option: str = "--slice") -> tuple[str, str | None]:
-    return level_and_member(text, Place(option))
+def _members(record: str | None) -> list[str | None]:
+    try:
+        values = next(csv.reader([record or '""'], skipinitialspace=True))
+    except csv.Error:
+        cause = "The members are not one CSV record."
+        fix = 'separate them by commas, and put one that holds a line break in "quotes".'
+        raise OlapError("bad-query", cause, fix, Place("--dice")) from None
+    return [value or None for value in values]
 
 
 def build_query(warehouse: Warehouse, cube: str | None, options: dict[str, Any]) -> Query:
@@ -157,23 +163,18 @@ def build_query(warehouse: Warehouse, cube: str | None, options: dict[str, Any])
     for dimension in take("roll_up", ()):
         q = q.roll_up(dimension)
     for text in take("children", ()):
-        q = q.children(*member(text, "--children"))
+        q = q.children(*level_and_member(text, Place("--children")))
     for text in take("slices", ()):
-        q = q.slice(*member(text))
-    for level, record in (member(text, "--dice") for text in take("dices", ())):
-        values = next(csv.reader([record or '""'], skipinitialspace=True))
-        q = q.dice({level: [value or None for value in values]})
+        q = q.slice(*level_and_member(text, Place("--slice")))
+    for text in take("dices", ()):
+        level, record = level_and_member(text, Place("--dice"))
+        q = q.dice({level: _members(record)})
     q = q.where(*take("where", ())).having(*take("having", ())).order_by(*take("order", ()))
     q = q.totals(take("totals", False))
-    top, other, count, day = (
-        take("top", None),
-        take("other", False),
-        take("limit", None),
-        take("as_of", None),
-    )
+    top, other, count, day = (take(name, None) for name in ("top", "other", "limit", "as_of"))
     if other and top is None:
         raise OlapError("bad-query", "--other is the rest of a top list.", "add --top N.")
-    q = q if top is None else q.top(top, other=other)
+    q = q if top is None else q.top(top, other=bool(other))
     q = q if count is None else q.limit(count)
     q = q.as_of(day) if day else q
     q = q.with_empty() if take("empty", False) else q

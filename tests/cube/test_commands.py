@@ -64,6 +64,7 @@ def test_describe_shows_members_cuboids_and_diagrams(cli, awkward_file):
         (["query", "sales", "--where", "revenue > 1"], "having"),
         (["query", "sales", "--where", "date.year = 'x'"], "Could not convert"),
         (["query", "sales", "--slice", "date.year"], "LEVEL=VALUE"),
+        (["query", "sales", "--dice", "channel=web\nshop"], "by commas"),
         (["query", "sales", "--order", "channel"], "not grouped"),
         (["materialize", "sales", "--budget", "lots"], "25%"),
     ],
