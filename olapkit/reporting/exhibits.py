@@ -199,7 +199,9 @@ def _matches(name: str, names: Iterable[str]) -> list[str]:
     wanted = name.lower()
     if exact := [known for known in names if known.lower() == wanted]:
         return exact
-    return [k for k in names if f".{k.lower()}".endswith(f".{wanted}") or wanted.endswith(f".{k}")]
+    return [
+        k for k in names if k.lower().endswith(f".{wanted}") or wanted.endswith(f".{k.lower()}")
+    ]
 
 
 def _find(name: str, names: Sequence[str]) -> str:

@@ -107,12 +107,18 @@ def _tag(tag: str, content: str) -> str:
 def _inline_image(source: str, folder: Path) -> str:
     if source.startswith("data:"):
         return source
-    path = (folder / unquote(source)).resolve()
-    kind = _IMAGE_TYPES.get(path.suffix.lower())
-    if not (kind and path.is_relative_to(folder.resolve()) and path.is_file()):
-        cause = f"'{source}' is not an image in the report's folder, so the page cannot hold it."
-        raise OlapError("bad-image", cause, "put a PNG, JPEG, GIF or SVG file there, and name it.")
-    if path.stat().st_size > MAX_IMAGE_BYTES:
-        cause = f"'{source}' has more than {MAX_IMAGE_BYTES:,} bytes, the limit for an image."
-        raise OlapError("too-large", cause, "scale it down.")
-    return f"data:image/{kind};base64,{base64.b64encode(path.read_bytes()).decode()}"
+    fix = "put a PNG, JPEG, GIF or SVG file there, and name it."
+    try:
+        path = (folder / unquote(source)).resolve()
+        kind = _IMAGE_TYPES.get(path.suffix.lower())
+        if kind and path.is_relative_to(folder.resolve()) and path.is_file():
+            if path.stat().st_size > MAX_IMAGE_BYTES:
+                cause = (
+                    f"'{source}' has more than {MAX_IMAGE_BYTES:,} bytes, the limit for an image."
+                )
+                raise OlapError("too-large", cause, "scale it down.")
+            return f"data:image/{kind};base64,{base64.b64encode(path.read_bytes()).decode()}"
+    except (OSError, RuntimeError, ValueError):  # forbidden, too long, a loop of links or a NUL
+        fix = "check its name, and that you may read it."
+    cause = f"'{source}' is not an image in the report's folder, so the page cannot hold it."
+    raise OlapError("bad-image", cause, fix)

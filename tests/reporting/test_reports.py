@@ -189,6 +189,11 @@ def test_a_load_between_two_blocks_is_not_seen(run, tmp_path, monkeypatch):
         assert texts(run(text, warehouse=reader), "dd") == ["$1,043.50"] * 2
 
 
+def test_a_setting_finds_its_column_in_any_letter_case(run):
+    page = run(block("SELECT 'OR' AS State, 1 AS n", labels="{sales.state: Where}"))
+    assert table(page) == [["Where", "N"], ["OR", "1"]]
+
+
 def test_an_image_goes_into_the_page(run, tmp_path):
     (tmp_path / "our logo.png").write_bytes(b"png")
     assert 'src="data:image/png;base64,cG5n"' in run("![Logo](<our logo.png>)")
@@ -215,6 +220,8 @@ BY_CITY = "SELECT state, city, revenue FROM sales GROUP BY ALL"
         (block(NESTED_TOTALS), "unmarked-totals", 1),
         (block("SELECT 1", name="a") * 2, "repeated-key", 6),
         ("\n![](https://example.com/a.png)", "bad-image", 2),
+        ("![](a%00.png)", "bad-image", 1),
+        (f"![]({'a' * 300}.png)", "bad-image", 1),
     ],
 )
 def test_a_mistake_names_its_line_and_writes_nothing(run, tmp_path, text, code, line):
