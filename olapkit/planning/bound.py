@@ -6,7 +6,7 @@ Trees held here are shared between queries and never changed: `fill` hands out c
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -52,6 +52,19 @@ def _balanced(connector: type[exp.Expr], trees: Sequence[exp.Expr]) -> exp.Expr:
     left, right = (_balanced(connector, half) for half in halves)
     left, right = (exp.Paren(this=t) if isinstance(t, exp.Connector) else t for t in (left, right))
     return connector(this=left, expression=right)
+
+
+def conjuncts(condition: exp.Expr) -> Iterator[exp.Expr]:
+    """The conditions that AND joins."""
+    pending = [condition]
+    while pending:
+        node = pending.pop()
+        if isinstance(node, exp.And):
+            pending += [node.right, node.left]
+        elif isinstance(node, exp.Paren):
+            pending.append(node.this)
+        else:
+            yield node
 
 
 def call(name: str, *arguments: exp.Expr) -> exp.Expr:
@@ -114,6 +127,12 @@ class Expression:
     def tree(self, place: Callable[[Field], exp.Expr] = _stored) -> exp.Expr:
         """The SQL, with each field where `place` says it is."""
         return fill(self.template, lambda index: place(self.fields[index]))
+
+    def between(self, low: Any, high: Any) -> Expression:
+        """Whether it lies from the constant `low` to `high`, both included."""
+        return Expression.over(
+            exp.Between(this=hole(0), low=literal(low), high=literal(high)), self
+        )
 
     @cached_property
     def is_volatile(self) -> bool:

@@ -219,10 +219,10 @@ class Builder:
 
     def _has_unlabelled(self, level: BoundLevel) -> bool:
         """Whether a level's unknown member holds rows of its table, and so of several parents."""
-        model, table = self.cube.model, self.cube.owner(level.table).definition(level.table)
+        table = self.cube.owner(level.table).definition(level.table)
         test = " AND ".join(f"{each} IS NULL" for each in level.columns)
         select = f"SELECT 1 FROM {quote(table.name)} {quote(level.table)} WHERE {test} LIMIT 1"
-        return bool(model.remember(("column", select), model.inspector.column, select))
+        return bool(self.cube.model.column(select))
 
     def _per(self, term: terms.Per, context: Context) -> Ref:
         levels = dict.fromkeys(each for level in term.levels for each in level.path)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
 from typing import Any
@@ -10,7 +10,16 @@ from typing import Any
 from sqlglot import exp
 
 from olapkit.errors import OlapError
-from olapkit.planning.bound import BoundLevel, Condition, Cut, Expression, any_of, hole, is_integer
+from olapkit.planning.bound import (
+    BoundLevel,
+    Condition,
+    Cut,
+    Expression,
+    any_of,
+    conjuncts,
+    hole,
+    is_integer,
+)
 from olapkit.planning.names import Cube
 from olapkit.planning.request import Request, Selection
 from olapkit.schema import expressions
@@ -27,7 +36,7 @@ def bind_filter(cube: Cube, request: Request) -> tuple[Condition, ...]:
 
 def _where(cube: Cube, text: str, today: date) -> list[Expression]:
     found = []
-    for tree in _conjuncts(expressions.parse(text)):
+    for tree in conjuncts(expressions.parse(text)):
         if tree.find(exp.AggFunc):
             cause = f"'{text}' aggregates, but 'where' tests single facts."
             raise OlapError("not-a-level", cause, "put a condition on measures in 'having'.")
@@ -41,15 +50,6 @@ def require_boolean(sql_type: str, text: str) -> None:
     if sql_type not in ("BOOLEAN", '"NULL"'):
         cause = f"'{text}' is not a condition: its type is {sql_type}."
         raise OlapError("not-a-condition", cause, "compare it with something.")
-
-
-def _conjuncts(tree: exp.Expr) -> Iterator[exp.Expr]:
-    tree = tree.unnest()
-    if isinstance(tree, exp.And):
-        yield from _conjuncts(tree.left)
-        yield from _conjuncts(tree.right)
-    else:
-        yield tree
 
 
 def _select(cube: Cube, selection: Selection) -> Condition:

@@ -75,7 +75,10 @@ class Model:
         return found
 
     def type_of(self, select: str) -> str:
-        return self.remember(("type", select), lambda: self.inspector.type_of(select))
+        return self.remember(("type", select), self.inspector.type_of, select)
+
+    def column(self, select: str) -> list[Any]:
+        return self.remember(("column", select), self.inspector.column, select)
 
 
 class Cube:
@@ -105,6 +108,15 @@ class Cube:
 
     def is_calendar(self, table: str) -> bool:
         return table in self.roles and self.dimension(table).calendar is not None
+
+    def referring_column(self, role: str) -> tuple[Expression, str]:
+        """The fact's column that refers to a calendar, and its type."""
+
+        def bind() -> tuple[Expression, str]:
+            via = self.stored(self.name).require(self.roles[role].via[0])
+            return field_value(layout.column(via.name, self.name), self.name), via.type
+
+        return self.model.remember(("via", self.name, role), bind)
 
     def levels(self) -> list[BoundLevel]:
         """Every declared level that the fact can be grouped by, trees aside."""
@@ -153,17 +165,16 @@ class Cube:
         """Bind an expression on fact rows. Inside an aggregate, a column hides a level."""
         fields: dict[Field, int] = {}
 
-        def resolve(node: exp.Column) -> exp.Expr:
-            parts = [part.name for part in node.parts]
-            level = self.resolve(parts, columns_first=columns_first)
-            return level.label.tree(lambda field: hole(fields.setdefault(field, len(fields))))
+        def place(field: Field) -> exp.Expr:
+            return hole(fields.setdefault(field, len(fields)))
 
         def bind(node: exp.Expr) -> exp.Expr:
             if special := predicates.expand(self, node, as_of):
-                return expressions.operand(
-                    special.tree(lambda field: hole(fields.setdefault(field, len(fields))))
-                )
-            return resolve(node) if isinstance(node, exp.Column) else node
+                return expressions.operand(special.tree(place))
+            if isinstance(node, exp.Column):
+                parts = [part.name for part in node.parts]
+                return self.resolve(parts, columns_first=columns_first).label.tree(place)
+            return node
 
         template = tree.transform(bind)
         self._unquote_fractions(template, list(fields))

@@ -8,8 +8,8 @@ from olapkit.layout import references
 from olapkit.layout import tables as layout
 from olapkit.layout.tables import column
 from olapkit.planning import periods, star
-from olapkit.planning.bound import Condition, Cut, Expression, hole, literal, same
-from olapkit.planning.names import Cube, field_value
+from olapkit.planning.bound import Condition, Cut, Expression, same
+from olapkit.planning.names import Cube
 from olapkit.planning.plan import Scan, Sort, Window
 from olapkit.planning.presenting import order_by
 from olapkit.planning.scans import FactRows, Rows, compute_from, merge, scan_sql
@@ -37,10 +37,6 @@ def fact_rows(cube: Cube, scan: Scan, wide: bool = False) -> Rows:
     return _CodedRows(cube, scan, roles, wide) if roles else FactRows(cube, scan, wide)
 
 
-def _between(value: Expression, low: object, high: object) -> Expression:
-    return Expression.over(exp.Between(this=hole(0), low=literal(low), high=literal(high)), value)
-
-
 def _as_range(cube: Cube, condition: Condition) -> Condition:
     """A cut that keeps one stretch of days, as a range of the fact's own column.
 
@@ -49,16 +45,15 @@ def _as_range(cube: Cube, condition: Condition) -> Condition:
     role, *others = sorted(condition.tables) or [cube.name]
     if others or not isinstance(condition, Cut) or not cube.is_calendar(role) or role in cube.many:
         return condition
-    via = cube.stored(cube.name).require(cube.roles[role].via[0])
+    own, own_type = cube.referring_column(role)
     has_unknown = any(None in member for member in condition.members)
-    if via.type != "DATE" or has_unknown or not _is_plain_cut(cube, role, condition):
+    if own_type != "DATE" or has_unknown or not _is_plain_cut(cube, role, condition):
         return condition
     timeline = Timeline.of(cube, role)
     stretches = list(periods.runs(timeline.kept([condition])))
     if len(stretches) != 1:
         return condition
-    own = field_value(column(via.name, cube.name), cube.name)
-    return _between(own, *(timeline.days[at] for at in stretches[0]))
+    return own.between(*(timeline.days[at] for at in stretches[0]))
 
 
 def _is_plain_cut(cube: Cube, role: str, cut: Cut) -> bool:
@@ -208,4 +203,4 @@ class _SummedRows:
 def _reach(window: Window) -> Expression:
     """A condition that leaves out the facts before and after all of a window's spans."""
     low = min((span.low for span in window.spans), default=None)
-    return _between(window.level, low, max((span.high for span in window.spans), default=None))
+    return window.level.between(low, max((span.high for span in window.spans), default=None))

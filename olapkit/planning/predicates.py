@@ -9,7 +9,7 @@ from sqlglot import exp
 
 from olapkit.errors import OlapError
 from olapkit.layout import tables as layout
-from olapkit.planning.bound import BoundLevel, Expression, hole, is_null, literal
+from olapkit.planning.bound import BoundLevel, Expression, hole, is_null
 from olapkit.schema.expressions import function_name, to_sql
 
 if TYPE_CHECKING:
@@ -86,8 +86,7 @@ def _relative(cube: Cube, node: exp.Expr, level: BoundLevel, as_of: date | None)
         last = today
     if last < first:
         return Expression.over(exp.false())
-    low, high = (literal(timeline.days[at]) for at in (first, last))
-    return Expression.over(exp.Between(this=hole(0), low=low, high=high), timeline.day)
+    return timeline.day.between(timeline.days[first], timeline.days[last])
 
 
 def _misuse(node: exp.Expr, cause: str) -> OlapError:

@@ -10,7 +10,7 @@ from olapkit.layout import tables as layout
 from olapkit.layout.tables import column
 from olapkit.planning import star
 from olapkit.planning.aggregates import template
-from olapkit.planning.bound import fill, is_known, same, when
+from olapkit.planning.bound import call, fill, is_known, same, when
 from olapkit.planning.names import Model
 from olapkit.planning.plan import (
     Cells,
@@ -149,10 +149,7 @@ class _Renderer:
                 star.select([*_keys(cells.width), *values], self.table(cells.inputs[at].node))
             )
         names = (f"v{owner}_{n}" for owner, n in slots)
-        picked = [
-            named(exp.Anonymous(this="ANY_VALUE", expressions=[column(name)]), name)
-            for name in names
-        ]
+        picked = [named(call("ANY_VALUE", column(name)), name) for name in names]
         query = star.select([*_keys(cells.width), *picked], star.subquery(union(branches), "facts"))
         return star.group(query, cells.width)
 

@@ -87,10 +87,7 @@ def _join_role(cube: Cube, query: exp.Select, name: str) -> None:
         pairs = _join_bridge(cube, query, name)
     else:
         pairs = references.key_pairs(model.schema, model.tables, cube.fact, role)
-    by_day = dimension.calendar and cube.stored(cube.name).require(role.via[0]).type[:4] in (
-        "DATE",
-        "TIME",
-    )
+    by_day = dimension.calendar and cube.referring_column(name)[1].startswith(("DATE", "TIME"))
     if role.level and not by_day:
         # Any one row of a member will do: only the levels that it determines are ever read.
         one_each = exp.Distinct(on=exp.Tuple(expressions=[theirs.copy() for _, theirs in pairs]))

@@ -86,11 +86,7 @@ class Timeline:
     def column(self, sql: str) -> list[Any]:
         """The value of an expression on each day."""
         select = f"SELECT {sql} FROM {self._from} WHERE {self.day} IS NOT NULL ORDER BY {self.day}"
-        return self._ask(select)
-
-    def _ask(self, select: str) -> list[Any]:
-        model = self.cube.model
-        return model.remember(("column", select), lambda: model.inspector.column(select))
+        return self.cube.model.column(select)
 
     def label(self, level: str) -> Expression:
         return self.cube.declared(self.role, level).label
@@ -137,7 +133,7 @@ class Timeline:
         """Whether a fact without a date meets all `conditions`."""
         test = " AND ".join(f"({each!r})" for each in conditions)
         select = f"SELECT {test} FROM (SELECT 1) LEFT JOIN {self._from} ON FALSE"
-        return bool(self._ask(select)[0])
+        return bool(self.cube.model.column(select)[0])
 
     def has_end(self, conditions: Sequence[Condition]) -> bool:
         """Whether `conditions` set an upper bound."""
@@ -150,7 +146,7 @@ class Timeline:
         """The days on which a fact table has rows, or the whole periods if it is coarser."""
 
         def look() -> Days:
-            found = self._ask(to_sql(star.days_with_facts(cube, self.role, self.day)))
+            found = self.cube.model.column(to_sql(star.days_with_facts(cube, self.role, self.day)))
             days = sum(1 << self.position[day] for day in found if day in self.position)
             level = cube.roles[self.role].level
             return self.periods(level).widen(days) if level else days

@@ -5,15 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from sqlglot import exp
-
 from olapkit.errors import OlapError
 from olapkit.layout.calendars import is_temporal
-from olapkit.layout.tables import column
 from olapkit.planning import periods, terms
-from olapkit.planning.bound import Condition, Cut, Expression, hole, literal
+from olapkit.planning.bound import Condition, Cut, Expression, hole
 from olapkit.planning.context import Context, Key, Question
-from olapkit.planning.names import Cube, field_value
+from olapkit.planning.names import Cube
 from olapkit.planning.periods import Days
 from olapkit.planning.plan import Span, Window
 from olapkit.planning.steps import READ_OUTSIDE, Frame, Stepper, refusal
@@ -70,15 +67,9 @@ def windows_of(context: Context, cube: Cube) -> tuple[tuple[Window, ...], tuple[
     return tuple(windows), conditions
 
 
-def _own_column(cube: Cube, role: str) -> tuple[Expression, str]:
-    """The fact's column that refers to a calendar, and its type."""
-    via = cube.stored(cube.name).require(cube.roles[role].via[0])
-    return field_value(column(via.name, cube.name), cube.name), via.type
-
-
 def _refuse_own_dates(context: Context, cube: Cube, role: str) -> None:
     """Cells by the fact's own date would keep a calculation from reading any other day."""
-    own, _ = cube.model.remember(("via", cube.name, role), _own_column, cube, role)
+    own, _ = cube.referring_column(role)
     moves = [at for at, step in enumerate(context.steps) if step.role == role]
     for key in context.keys:
         if key.level and key.stage <= moves[-1] and own.needs <= key.value.needs:
@@ -90,7 +81,7 @@ def _split(
     cube: Cube, role: str, conditions: Sequence[Condition], *, strict: bool
 ) -> tuple[tuple[Condition, ...], tuple[Condition, ...]]:
     """The conditions on time alone, and the rest."""
-    own, own_type = cube.model.remember(("via", cube.name, role), _own_column, cube, role)
+    own, own_type = cube.referring_column(role)
     in_time, rest = [], []
     for condition in conditions:
         if condition.needs == own.needs and own_type == "DATE" and not cube.roles[role].level:
@@ -239,5 +230,4 @@ def bounds(question: Question, role: str) -> Condition:
     last = periods.last_day(kept if timeline.has_end(conditions) else facts)
     if min(first, last) < 0:
         return Cut([timeline.day], [])
-    low, high = literal(timeline.days[first]), literal(timeline.days[last])
-    return Expression.over(exp.Between(this=hole(0), low=low, high=high), timeline.day)
+    return timeline.day.between(timeline.days[first], timeline.days[last])

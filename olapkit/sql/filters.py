@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
 from contextlib import suppress
 from datetime import date
 from typing import Any
 
 from sqlglot import exp
 
-from olapkit.planning.bound import is_integer
+from olapkit.planning.bound import conjuncts, is_integer
 from olapkit.planning.request import Request, Selection
 from olapkit.schema.expressions import to_sql
 from olapkit.sql.names import Names, text_of
@@ -27,19 +26,6 @@ def filtered(names: Names, where: exp.Expr | None) -> Request:
         else:
             conditions.append(to_sql(names.of_facts(test, "WHERE")))
     return Request(names.cube.name, selections=tuple(selections), where=tuple(conditions))
-
-
-def conjuncts(condition: exp.Expr) -> Iterator[exp.Expr]:
-    """The conditions that AND joins."""
-    pending = [condition]
-    while pending:
-        node = pending.pop()
-        if isinstance(node, exp.And):
-            pending += [node.right, node.left]
-        elif isinstance(node, exp.Paren):
-            pending.append(node.this)
-        else:
-            yield node
 
 
 def _selection(names: Names, test: exp.Expr) -> Selection | None:

@@ -8,10 +8,10 @@ from typing import NamedTuple
 from sqlglot import exp
 
 from olapkit.planning import terms
+from olapkit.planning.bound import conjuncts
 from olapkit.planning.measures import bind_measure
 from olapkit.planning.names import Cube
 from olapkit.planning.request import Named
-from olapkit.sql.filters import conjuncts
 from olapkit.sql.names import unclear
 from olapkit.sql.selects import CubeSelect
 

@@ -9,12 +9,13 @@ from sqlglot import exp
 
 from olapkit.errors import OlapError
 from olapkit.layout import tables as layout
-from olapkit.planning.bound import all_of
+from olapkit.planning import star
+from olapkit.planning.bound import all_of, conjuncts
 from olapkit.planning.measures import bind_measure
 from olapkit.planning.names import Cube
 from olapkit.planning.request import Named, Request
 from olapkit.schema.expressions import to_sql
-from olapkit.sql.filters import conjuncts, filtered
+from olapkit.sql.filters import filtered
 from olapkit.sql.grouping import Keys, Sets, grouping_sets
 from olapkit.sql.names import GROUPINGS, Names, is_measure, shown, text_of, unclear
 
@@ -96,14 +97,13 @@ class CubeSelect:
             for value, w in self._order
         ]
         if self.keys and self.keys.by and (not self._distinct or "on" in self._clauses):
-            place = exp.Alias(this=exp.Window(this=exp.RowNumber()), alias=layout.name(_PLACE))
-            source = exp.Select(expressions=[exp.Star(), place], from_=exp.From(this=source))
-            source = exp.Subquery(this=source, alias=exp.TableAlias(this=layout.name(table)))
+            place = star.named(exp.Window(this=exp.RowNumber()), _PLACE)
+            source = star.subquery(star.select([exp.Star(), place], source), table)
             order.append(exp.Ordered(this=layout.column(_PLACE), nulls_first=False))
         outputs = zip(self.outputs, headings, strict=True)
         clauses, args = self._clauses, self._select.args
         select = exp.Select(
-            expressions=[exp.Alias(this=o.value, alias=layout.name(name)) for o, name in outputs],
+            expressions=[star.named(o.value, name) for o, name in outputs],
             from_=exp.From(this=source),
             where=exp.Where(this=all_of(self._having)) if self._having else None,
             windows=clauses.get("windows"),
