@@ -6,16 +6,13 @@ from collections.abc import Iterable
 from typing import Any
 
 from olapkit.layout.tables import quote
+from olapkit.loading.sources.columns import TEXT as TEXT
+from olapkit.loading.sources.columns import literal as literal
 
 SOURCE = "_source"
 """The id of the receipt for the source that a stored row came from."""
 
-TEXT = "VARCHAR"
 _INTEGERS = ("TINYINT", "SMALLINT", "INTEGER", "BIGINT", "HUGEINT")
-
-
-def literal(text: str | None) -> str:
-    return "NULL" if text is None else "'" + text.replace("'", "''") + "'"
 
 
 def listed(names: Iterable[str], alias: str | None = None) -> str:

@@ -28,6 +28,12 @@ def test_rules_apply_in_order(site):
     assert "Ore. -> OR" in steps["state"]
 
 
+def test_a_default_can_hold_any_character(site):
+    site.write("sales.csv", "id,note", "1,", "2,b")
+    site.build(fact(r"""defaults: {note: "it's\0a"}"""))
+    assert site.values("sales", "note") == ["it's\0a", "b"]
+
+
 def test_a_default_is_never_rounded(site):
     site.write("sales.csv", "id,qty", "1,", "2,3")
     with site.refuses("bad-value", "'0.5'"):

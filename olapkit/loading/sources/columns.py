@@ -5,10 +5,12 @@ from __future__ import annotations
 import re
 import unicodedata
 
+from olapkit.layout import tables
 from olapkit.schema.sources import MAX_DIGITS
 
 INPUT = "_input"
-ROW = "_row"
+ROW = tables.ROW
+identifier = tables.quote
 
 TEXT = "VARCHAR"
 INTEGER = "BIGINT"
@@ -40,11 +42,9 @@ def column_key(name: str) -> str:
     return re.sub(r"[\s_-]+", "_", unicodedata.normalize("NFC", name).strip().casefold())
 
 
-def identifier(name: str) -> str:
-    return '"' + name.replace('"', '""') + '"'
-
-
-def literal(text: str) -> str:
+def literal(text: str | None) -> str:
+    if text is None:
+        return "NULL"
     return "'" + text.replace("'", "''").replace("\0", "' || chr(0) || '") + "'"
 
 
