@@ -15,6 +15,7 @@ from olapkit.api import Query
 from olapkit.cli import shell_words as words
 from olapkit.cli.shell_session import Session, name_of
 from olapkit.errors import OlapError, suggest
+from olapkit.layout.tables import quote
 from olapkit.output.values import one_line
 from olapkit.planning.measures import declared_measure
 from olapkit.planning.request import Grouping, Named, Selection
@@ -262,7 +263,7 @@ def _describe(session: Session, text: str) -> None:
     if name.lower() in map(str.lower, session.warehouse.cubes):
         click.echo(f"{session.warehouse.describe(name)}\n")
     else:
-        session.show(session.warehouse.sql('DESCRIBE "{}"'.format(name.replace('"', '""'))))
+        session.show(session.warehouse.sql(f"DESCRIBE {quote(name)}"))
 
 
 @_command("tables")

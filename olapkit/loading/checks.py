@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
-from olapkit.errors import Mistakes, OlapError, Place, counted, suggest
+from olapkit.errors import Mistakes, OlapError, Place, counted
 from olapkit.layout.tables import ROW, quote
 from olapkit.loading import keys
 from olapkit.loading.cleaning import Fault, Rows, declared_type, mends, misfit, row_expression
@@ -16,7 +16,7 @@ from olapkit.loading.statements import SOURCE, TEXT, alike, among, is_number, li
 from olapkit.loading.store import Store
 from olapkit.loading.work import Work
 from olapkit.schema.cleaning import Check
-from olapkit.schema.model import Schema, Table, find
+from olapkit.schema.model import Schema, Table, named_table
 from olapkit.storage.engine import explained
 
 _NEW = "_load_new"
@@ -25,10 +25,7 @@ _NEW = "_load_new"
 def referenced(schema: Schema, check: Check) -> tuple[Table, str]:
     """The table and column that `references` names. A table alone stands for its key."""
     name, _, column = (check.references or "").partition(".")
-    table = find(schema.tables, name)
-    if table is None:
-        fix = suggest(name, schema.tables, "tables")
-        raise OlapError("unknown-table", f"There is no table '{name}'.", fix, check.place)
+    table = named_table(schema.tables, name, check.place)
     if not table.sources or (not column and len(table.key) != 1):
         cause = f"'references' needs one column of a table with a source, and '{name}' is not that."
         raise OlapError("bad-value", cause, "write 'references: TABLE.COLUMN'.", check.place)

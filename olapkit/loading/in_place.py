@@ -10,14 +10,13 @@ from dataclasses import fields, replace
 
 from olapkit.errors import OlapError
 from olapkit.layout import calendars
-from olapkit.layout.tables import ROW, column, part_table, quote
+from olapkit.layout.tables import ROW, part_table, quote
 from olapkit.loading import members
 from olapkit.loading.feeds import Feed
 from olapkit.loading.statements import SOURCE, listed
 from olapkit.loading.store import Store
 from olapkit.loading.work import Work
 from olapkit.schema.cleaning import Loading
-from olapkit.schema.expressions import to_sql
 from olapkit.schema.model import Dimension, Fact
 from olapkit.storage.remote.borrowing import Borrowed, Guard, origin_name
 from olapkit.storage.remote.draft import RemoteDraft
@@ -133,7 +132,7 @@ def _lacking_years(work: Work, dimension: Dimension, uses: members.Uses) -> str:
 
 def _outside(name: str, years: Sequence[int]) -> str:
     """The condition for a day that may be outside `years` in some time zone."""
-    value = to_sql(column(name))
+    value = quote(name)
     firsts = [year for year in years if year - 1 not in years]
     lasts = [year for year in years if year + 1 not in years]
     tests = (

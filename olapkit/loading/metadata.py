@@ -5,13 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from olapkit.errors import OlapError, suggest
 from olapkit.layout.tables import part_table
 from olapkit.loading.cleaning import declared_type, mends
 from olapkit.loading.feeds import Feed, all_feeds, referrers
 from olapkit.loading.ledger import LOADS, QUARANTINE
 from olapkit.loading.sources import column_key
-from olapkit.schema.model import Dimension, Schema, find
+from olapkit.schema.model import Dimension, Schema, named_table
 from olapkit.schema.sources import mask_url
 from olapkit.storage.catalog import Catalog
 from olapkit.storage.engine import Connection
@@ -43,12 +42,9 @@ def quarantine(connection: Connection, table: str | None = None) -> pa.Table:
 def lineage(catalog: Catalog, table: str | None = None) -> list[dict[str, str]]:
     """Each stored column's `table`, `column`, `type`, `source` and cleaning `steps`."""
     schema = catalog.schema
-    chosen = [find(schema.tables, table)] if table else list(schema.tables.values())
+    chosen = [named_table(schema.tables, table)] if table else schema.tables.values()
     feeds, found = all_feeds(schema), []
     for owner in chosen:
-        if owner is None:
-            fix = suggest(table or "", schema.tables, "tables")
-            raise OlapError("unknown-table", f"There is no table '{table}'.", fix)
         for column in catalog.tables[owner.name].columns:
             feed = feeds[part_table(owner.name, column.join) if column.join else owner.name]
             steps = list(_steps(feed, column.own_name))

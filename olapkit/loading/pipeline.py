@@ -29,7 +29,7 @@ from olapkit.loading.store import Store
 from olapkit.loading.trees import grow_tree
 from olapkit.loading.work import Work
 from olapkit.schema.cleaning import MODES
-from olapkit.schema.model import Dimension, Fact, Schema, Table, find
+from olapkit.schema.model import Dimension, Fact, Schema, Table, named_table
 from olapkit.schema.sources import Source
 from olapkit.storage.database import Draft
 from olapkit.storage.engine import explained
@@ -92,11 +92,7 @@ def load(
     _check_mode(mode)
     assert draft.previous
     work = Work(draft, draft.previous.schema, drop=False, as_of=as_of)
-    feeds = {feed.name: feed for feed in work.feeds.values()}
-    feed = find(feeds, table)
-    if feed is None:
-        fix = suggest(table, feeds, "tables")
-        raise OlapError("unknown-table", f"There is no table '{table}'.", fix)
+    feed = named_table({feed.name: feed for feed in work.feeds.values()}, table)
     if feed.is_in_place:
         cause = f"'{feed.name}' is a table in place, which olapkit never writes to."
         raise OlapError("in-place", cause, "add the rows there. Queries see them at once.")

@@ -210,6 +210,14 @@ def find(named: Mapping[str, T], name: str) -> T | None:
     return None if key is None else named[key]
 
 
+def named_table(tables: Mapping[str, T], name: str, place: Place | None = None) -> T:
+    """Like `find`, for a table that must exist."""
+    if (found := find(tables, name)) is None:
+        fix = suggest(name, tables, "tables")
+        raise OlapError("unknown-table", f"There is no table '{name}'.", fix, place)
+    return found
+
+
 def spelling(names: Iterable[str], name: str) -> str | None:
     """The one of `names` that equals `name`, without regard to case."""
     wanted = name.lower()
