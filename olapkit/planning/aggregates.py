@@ -135,7 +135,7 @@ def exact_form(node: exp.Expr, type_of: Callable[[exp.Expr], str]) -> exp.Expr:
             each.replace(exp.cast(each, "double"))
     if name == "trimmed_mean":
         value, *rest = node.expressions
-        if len(rest) != 1 or not rest[0].is_number or not 0 <= float(rest[0].name) < 0.5:
+        if len(rest) != 1 or not rest[0].is_number or not 0 <= rest[0].to_py() < 0.5:
             cause = "trimmed_mean needs the share to cut from each end, below 0.5."
             raise OlapError("bad-function", cause, "write, say, trimmed_mean(price, 0.1).")
         return fill(template(_TRIMMED), lambda index: (value, rest[0])[index].copy())

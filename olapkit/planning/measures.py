@@ -198,7 +198,7 @@ class _Binder:
                 if "count" in takes and argument.is_number:
                     if not argument.is_int or argument.to_py() < 1:
                         raise _misuse(node, "needs 1 or more periods", f"{name}(revenue, 3)")
-                    step = step._replace(periods=int(word))
+                    step = step._replace(periods=argument.to_py())
                 elif "unit" in takes and word in UNITS:
                     step = step._replace(unit=word)
                 elif role := spelling(roles, word):

@@ -71,7 +71,9 @@ def _relative(cube: Cube, node: exp.Expr, level: BoundLevel, as_of: date | None)
     if timeline is None or level.declared not in timeline.units:
         raise _misuse(node, "needs a period of a calendar, such as date.month")
     name, counts = function_name(node), node.expressions[1:]
-    if len(counts) != (name == "in_last") or not all(each.is_int for each in counts):
+    if len(counts) != (name == "in_last") or not all(
+        each.is_int and each.to_py() >= 0 for each in counts
+    ):
         raise _misuse(node, "has the wrong arguments")
     if as_of not in timeline.position:
         cause = f"The calendar '{level.table}' has no day {as_of}."
@@ -81,7 +83,7 @@ def _relative(cube: Cube, node: exp.Expr, level: BoundLevel, as_of: date | None)
     current = periods.at(today)
     first, last = periods.starts[current], periods.starts[current + 1] - 1
     if name == "in_last":
-        first, last = periods.starts[max(current - int(counts[0].name), 0)], first - 1
+        first, last = periods.starts[max(current - counts[0].to_py(), 0)], first - 1
     elif name == "so_far":
         last = today
     if last < first:
