@@ -155,9 +155,8 @@ class Query(Result):
     def grouping_sets(self, sets: Iterable[Sequence[int]]) -> Query:
         """Compute these groupings, each given as positions among the `by` levels."""
         chosen = tuple(tuple(each) for each in sets)
-        if not chosen or any(
-            at not in range(len(self.request.by)) for each in chosen for at in each
-        ):
+        positions = (whole_number(at, "grouping_sets") for each in chosen for at in each)
+        if not chosen or any(at >= len(self.request.by) for at in positions):
             fix = "list positions among the levels given to 'by', from 0."
             raise OlapError("bad-value", f"{chosen} are no grouping sets of this query.", fix)
         return self._but(sets=chosen, totals=False)

@@ -15,7 +15,7 @@ from olapkit.planning.bound import BoundLevel, Expression
 from olapkit.planning.cells import Builder
 from olapkit.planning.context import Context, Key, Question, Rest, keys_of
 from olapkit.planning.filters import bind_filter, require_boolean
-from olapkit.planning.measures import bind_measure, declared_measure
+from olapkit.planning.measures import CALCULATIONS, bind_measure, declared_measure
 from olapkit.planning.names import Cube, Model
 from olapkit.planning.plan import Cells, Layer, Output, Plan, Scan, Sort, Winners, key_positions
 from olapkit.planning.request import Named, Request
@@ -28,9 +28,12 @@ _DIRECTION = re.compile(
     r"(.*?)(?:\s+(asc|desc))?(?:\s+nulls\s+last)?\s*", re.IGNORECASE | re.DOTALL
 )
 _RATIOS = re.compile(r"\s*(share|growth)\s*\([^()]*(\([^()]*\)[^()]*)*\)\s*", re.IGNORECASE)
-_SAME_UNIT = re.compile(
-    r"\s*(?!rank|share|growth)[a-z]+\s*\(\s*([\w.]+)[\w\s,.]*\)\s*", re.IGNORECASE
-)
+_CALL = re.compile(r"\s*([a-z]+)\s*\(\s*([\w.]+)[\w\s,.]*\)\s*", re.IGNORECASE)
+_SAME_UNIT = {
+    *CALCULATIONS, "sum", "min", "max", "avg", "mean", "median", "mode", "percentile", "quantile",
+    "stddev", "mad", "first", "last", "abs", "round", "floor", "ceil", "ceiling", "trunc",
+    "coalesce", "ifnull", "nullif", "greatest", "least",
+} - {"rank", "share", "growth"}  # fmt: skip
 _ALWAYS = Key(Expression(exp.true(), [], "TRUE"), None)
 
 Levels = tuple[BoundLevel, ...]
@@ -134,6 +137,9 @@ class _Planner:
         if request.top is not None and (not self.by or request.sets is not None):
             cause = "'top' picks members of the last row level, and the query has none."
             raise OlapError("bad-query", cause, "group by a level.")
+        if request.sets and any(at >= len(self.by) for each in request.sets for at in each):
+            cause = "The grouping sets name a level that was since rolled up or pivoted."
+            raise OlapError("bad-query", cause, "set them after the levels are chosen.")
         many_sets = len(request.sets or ()) > MAX_GROUPING_SETS
         if many_sets or (
             (request.totals or request.sets) and len(self.levels) > MAX_TOTALLED_LEVELS
@@ -311,9 +317,10 @@ def _items(text: str) -> list[str]:
 
 
 def _format(cube: Cube, text: str) -> str | None:
-    """A measure's format. A calculation keeps its measure's, unless it is a ratio."""
+    """A measure's format. A function whose result has its measure's unit keeps that one's."""
     if _RATIOS.fullmatch(text):
         return ".1%"
-    inner = _SAME_UNIT.fullmatch(text)
-    found = declared_measure(cube, text) or (inner and declared_measure(cube, inner[1]))
+    call = _CALL.fullmatch(text)
+    inner = call[2] if call and call[1].lower() in _SAME_UNIT else text
+    found = declared_measure(cube, text) or declared_measure(cube, inner)
     return found[1].format if found else None

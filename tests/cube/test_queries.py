@@ -318,3 +318,31 @@ def test_an_empty_slice_names_the_member_that_was_probably_meant(make, caplog, b
     assert not caplog.messages
     str(query.slice("store.city", "salem"))
     assert caplog.messages == ["No fact has 'salem' as store.city. The nearest is 'Salem'."]
+
+
+def test_a_negative_count_or_share_is_refused(sales):
+    with refused("bad-function"):
+        sales.where("in_last(date.month, -1)").as_of("2025-05-10").to_arrow()
+    with refused("bad-function"):
+        sales.measures("trimmed_mean(n, -0.2)").to_arrow()
+
+
+def test_two_minus_signs_cancel_in_a_count_or_share(sales):
+    april = sales.where("in_last(date.month, - -1)").as_of("2025-05-10")
+    query = april.measures("trimmed_mean(n, - -0.2)", "rolling(units, - -4, month)")
+    assert rows(query) == [[15, 7.5, 19]]
+
+
+def test_grouping_sets_must_name_levels_that_the_query_still_has(sales):
+    query = sales.by("state", "date.year").grouping_sets([[0], [1]])
+    for moved in (query.roll_up("date"), query.pivot("date.year")):
+        with refused("bad-query", "grouping sets"):
+            moved.to_arrow()
+    with refused("bad-value"):
+        query.grouping_sets([[0.0]])
+
+
+def test_only_a_function_of_the_same_unit_keeps_a_measures_format(make):
+    schema = "facts: {t: {source: t.csv, measures: {fee: {sql: sum(fee), format: '$,.2f'}}}}"
+    query = make(schema, t="fee;2;3").cube().measures("max(fee)", "count(fee)", "ln(fee)")
+    assert query.shape.formats == {"max(fee)": "$,.2f"}
