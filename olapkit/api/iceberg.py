@@ -23,7 +23,7 @@ from olapkit.errors import OlapError, suggest
 from olapkit.kernels.coded import Cells
 from olapkit.layout.tables import quote
 from olapkit.output import Shape
-from olapkit.planning.aggregates import template
+from olapkit.planning.aggregates import is_zero_if_empty
 from olapkit.planning.bound import BoundLevel
 from olapkit.planning.filters import bind_filter
 from olapkit.planning.plan import Plan, Ref, Scan, Value
@@ -262,11 +262,8 @@ class _Finisher:
 
     def __init__(self, attempt: Attempt, scan: Scan, laid_out: Plan, narrow: bool) -> None:
         layer = laid_out.layers[0]
-        self._outputs, self._values, self._shown = (
-            laid_out.measures,
-            layer.cells.values,
-            layer.shown,
-        )
+        self._outputs = laid_out.measures
+        self._values, self._shown = layer.cells.values, layer.shown
         self._parts, self._narrow = scan.parts, narrow
         self._connection = attempt.state.snapshot.cursor()
 
@@ -308,21 +305,14 @@ class _Finisher:
 
     def _as_it_is(self, value: Value, kind: str, cells: Cells) -> pa.Array | None:
         """A measure that is one part, which kernels gave in the right type."""
-        if isinstance(value, Formula) and value.template == template("COALESCE($0, 0)"):
-            is_count = (
-                isinstance(value.operands[0], Ref)
-                and self._parts[value.operands[0].column].kind == "count"
-            )
-            value = value.operands[0] if is_count else value
+        if isinstance(value, Formula) and is_zero_if_empty(value):
+            inner = value.operands[0]
+            if isinstance(inner, Ref) and self._parts[inner.column].kind == "count":
+                value = inner
         if not isinstance(value, Ref):
             return None
         column = cells.parts[value.column]
+        given = {pa.int64(): "BIGINT", pa.float64(): "DOUBLE"}.get(column.type)
         if pa.types.is_decimal(column.type):
-            return (
-                column if kind == f"DECIMAL({column.type.precision},{column.type.scale})" else None
-            )
-        return (
-            column
-            if {"BIGINT": pa.int64(), "DOUBLE": pa.float64()}.get(kind) == column.type
-            else None
-        )
+            given = f"DECIMAL({column.type.precision},{column.type.scale})"
+        return column if given == kind else None

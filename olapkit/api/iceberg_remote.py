@@ -53,10 +53,8 @@ class EngineSearch:
     ) -> None:
         state, snapshot = attempt.state, attempt.state.remote
         assert snapshot
-        cube, whole = (
-            state.model.cubes[scan.fact],
-            Scan(scan.fact, scan.keys, scan.conditions, scan.parts),
-        )
+        cube = state.model.cubes[scan.fact]
+        whole = Scan(scan.fact, scan.keys, scan.conditions, scan.parts)
         source = state.router.route(whole) if uses_cuboids else None
 
         def rows() -> Rows:

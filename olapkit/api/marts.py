@@ -13,16 +13,15 @@ from typing import TYPE_CHECKING, Any
 from olapkit.api.publishing import publish
 from olapkit.api.saved_levels import is_saved
 from olapkit.api.saving import saved_names
+from olapkit.api.sites import model_of
 from olapkit.errors import OlapError, Place
 from olapkit.layout.tables import quote
 from olapkit.loading import extracts
 from olapkit.loading.mart_schema import fit_measures, mart_schema
 from olapkit.loading.narrowing import Narrowing
-from olapkit.planning.names import Model
 from olapkit.schema.model import Schema
 from olapkit.storage.database import Database, database_at
 from olapkit.storage.engine import Limits, explained
-from olapkit.storage.inspector import EngineInspector
 
 if TYPE_CHECKING:
     from olapkit.api.query import Query
@@ -67,8 +66,7 @@ def write_mart(
             ids = extracts.select_rows(source, narrowing, query.request)
         schema = mart_schema(narrowing, is_saved)
         change = extracts.fill(draft, schema, source, narrowing, ids)
-        inspector = EngineInspector(lambda: draft.connection)
-        schema = fit_measures(Model(schema, change.tables, inspector))
+        schema = fit_measures(model_of(draft, schema, change.tables))
         _note_lost_measures(state.model.schema, schema)
         publish(draft, schema, change, target.path.parent)
 

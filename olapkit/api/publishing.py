@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from olapkit.api.sites import Site, site_of
+from olapkit.api.sites import Site, model_of, site_of
 from olapkit.cuboids import maintenance
 from olapkit.cuboids.job import Delta
 from olapkit.cuboids.store import Store
@@ -16,11 +16,10 @@ from olapkit.errors import OlapError
 from olapkit.layout.tables import StoredTable
 from olapkit.loading import Change
 from olapkit.planning.checks import check_measures
-from olapkit.planning.names import Cube, Model
+from olapkit.planning.names import Cube
 from olapkit.schema.model import Materialization, Schema
 from olapkit.storage.catalog import Catalog
 from olapkit.storage.database import Draft
-from olapkit.storage.inspector import EngineInspector
 
 log = logging.getLogger("olapkit")
 
@@ -33,7 +32,7 @@ def publish(
     """Make a load visible, if it changed anything. A warehouse in memory has no `folder`."""
     if change.is_empty and draft.previous:
         return
-    model = Model(schema, change.tables, EngineInspector(lambda: draft.connection))
+    model = model_of(draft, schema, change.tables)
     check_measures(model)
     site, before = site_of(draft, folder or Path()), draft.previous
     site.open(Catalog(schema, change.tables))

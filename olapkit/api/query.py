@@ -191,7 +191,7 @@ class Query(Result):
         """Write the facts under the filter as Parquet, split by levels. Returns their count."""
         from olapkit.api.marts import export
 
-        return export(self, Path(folder), [by] if isinstance(by, str) else by)
+        return export(self, Path(folder), by)
 
     def iceberg(self, min_support: int = 1, algorithm: str = "auto") -> Iceberg:
         """Every cell, at every combination of the levels, that has at least `min_support` facts."""

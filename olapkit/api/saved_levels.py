@@ -17,14 +17,13 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from olapkit.api.publishing import publish
+from olapkit.api.sites import model_of
 from olapkit.errors import OlapError, suggest
 from olapkit.layout.tables import INTERNAL, column, quote
 from olapkit.loading import Change
-from olapkit.planning.names import Model
 from olapkit.schema import expressions
 from olapkit.schema.model import Level, Schema, Table, find
 from olapkit.storage.database import Draft
-from olapkit.storage.inspector import EngineInspector
 
 if TYPE_CHECKING:
     from olapkit.api.warehouse import Warehouse
@@ -94,15 +93,14 @@ def _saved(schema: Schema) -> Iterator[tuple[Table, Level]]:
 def _locate(draft: Draft, names: Sequence[str]) -> tuple[str, Table, list[str]]:
     """The role and table that have these levels, and their SQL over that table alone."""
     assert draft.previous
-    inspector = EngineInspector(lambda: draft.connection)
-    cubes = list(Model(draft.previous.schema, draft.previous.tables, inspector).cubes.values())
-    levels = [cubes[0].level(name) for name in names]
+    cube, *_ = model_of(draft, draft.previous.schema, draft.previous.tables).cubes.values()
+    levels = [cube.level(name) for name in names]
     if len({level.table for level in levels}) != 1:
         cause = f"A level belongs to one dimension or fact, and ({', '.join(names)}) do not."
         raise OlapError("bad-value", cause, "group by levels of one dimension.")
     role = levels[0].table
     trees = (expressions.substitute(each.label.tree(), lambda c: column(c.name)) for each in levels)
-    return role, cubes[0].owner(role).definition(role), list(map(expressions.to_sql, trees))
+    return role, cube.owner(role).definition(role), list(map(expressions.to_sql, trees))
 
 
 def _store(draft: Draft, table: Table, keys: Sequence[str], pairs: pa.Table) -> str:

@@ -13,7 +13,6 @@ from olapkit.api.state import Attempt
 from olapkit.errors import OlapError, suggest
 from olapkit.layout.tables import SAVED, quote
 from olapkit.schema.model import spelling
-from olapkit.storage.database import Draft
 from olapkit.storage.engine import Connection
 
 if TYPE_CHECKING:
@@ -42,9 +41,19 @@ def saved_names(connection: Connection) -> list[str]:
 def save_table(warehouse: Warehouse, name: str, rows: Any, *, replace: bool = False) -> None:
     """Store a result or a data frame as `saved.NAME`. Only `replace` lets it overwrite another."""
     table = pa.table(rows)
+    if not re.fullmatch(r"[^\W_][\w -]{0,99}", name):
+        fix = "use letters, digits, spaces, '-' and '_', and begin with a letter."
+        raise OlapError("bad-name", f"'{name}' cannot name a saved table.", fix)
     with warehouse._database.transaction() as draft:
         draft.confine()
-        store(draft, name, table, replace)
+        connection = draft.connection
+        if not replace and spelling(saved_names(connection), name):
+            fix = "choose another name, or replace it (--replace)."
+            raise OlapError("name-taken", f"There is a saved table '{name}' already.", fix)
+        connection.register("_saving", table)
+        connection.execute(f"CREATE SCHEMA IF NOT EXISTS {SAVED}")
+        connection.execute(f"CREATE OR REPLACE TABLE {SAVED}.{quote(name)} AS FROM _saving")
+        connection.unregister("_saving")
         draft.catalog = draft.previous
 
 
@@ -53,20 +62,6 @@ def drop_table(warehouse: Warehouse, name: str) -> None:
     with warehouse._database.transaction() as draft:
         draft.connection.execute(f"DROP TABLE {SAVED}.{quote(_existing(draft.connection, name))}")
         draft.catalog = draft.previous
-
-
-def store(draft: Draft, name: str, table: pa.Table, replace: bool) -> None:
-    if not re.fullmatch(r"[^\W_][\w -]{0,99}", name):
-        fix = "use letters, digits, spaces, '-' and '_', and begin with a letter."
-        raise OlapError("bad-name", f"'{name}' cannot name a saved table.", fix)
-    connection = draft.connection
-    if not replace and spelling(saved_names(connection), name):
-        fix = "choose another name, or replace it (--replace)."
-        raise OlapError("name-taken", f"There is a saved table '{name}' already.", fix)
-    connection.register("_saving", table)
-    connection.execute(f"CREATE SCHEMA IF NOT EXISTS {SAVED}")
-    connection.execute(f"CREATE OR REPLACE TABLE {SAVED}.{quote(name)} AS FROM _saving")
-    connection.unregister("_saving")
 
 
 def _existing(connection: Connection, name: str) -> str:

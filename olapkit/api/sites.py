@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from olapkit.cuboids import maintenance
 from olapkit.cuboids.job import Delta, Job, drop_store
 from olapkit.cuboids.store import Store
 from olapkit.cuboids.usage import Use
-from olapkit.layout.tables import part_table, quote
+from olapkit.layout.tables import StoredTable, part_table, quote
 from olapkit.planning.names import Cube, Model
 from olapkit.planning.rows import wide_sql
 from olapkit.planning.star import strays
 from olapkit.schema.expressions import to_sql
-from olapkit.schema.model import Materialization, Role
+from olapkit.schema.model import Materialization, Role, Schema
 from olapkit.storage.catalog import Catalog
 from olapkit.storage.database import Draft
 from olapkit.storage.inspector import EngineInspector
@@ -28,7 +28,7 @@ class Site:
 
     def open(self, catalog: Catalog) -> Model:
         """The model of the loaded tables, which must not change from here on."""
-        return Model(catalog.schema, catalog.tables, EngineInspector(lambda: self.draft.connection))
+        return model_of(self.draft, catalog.schema, catalog.tables)
 
     def may_have_strays(self, cube: Cube, role: Role, first: int) -> bool:
         """Whether any fact from the id `first` on falls under a role's unknown member."""
@@ -58,6 +58,11 @@ class Site:
 
     def drop_store(self, fact: str) -> None:
         drop_store(self.draft.connection, fact)
+
+
+def model_of(draft: Draft, schema: Schema, tables: Mapping[str, StoredTable]) -> Model:
+    """A model that asks the draft's own connection."""
+    return Model(schema, tables, EngineInspector(lambda: draft.connection))
 
 
 def site_of(draft: Draft, folder: Path) -> Site:
