@@ -41,7 +41,7 @@ def command(
 
     description = options.open_once(db).describe(cube)
     if part in ("diagram", "lattice"):
-        click.echo(getattr(description, part)())
+        options.echo(getattr(description, part)(), format, output)
     elif part or format or output:
         rows = getattr(description, part or "levels")()
         table = rows if isinstance(rows, pa.Table) else pa.Table.from_pylist(rows)

@@ -179,3 +179,11 @@ def build_query(warehouse: Warehouse, cube: str | None, options: dict[str, Any])
     q = q.as_of(day) if day else q
     q = q.with_empty() if take("empty", False) else q
     return q.without_cuboids() if take("no_cuboids", False) else q
+
+
+def echo(text: str, format: str | None, output: Path | None) -> None:
+    """Print what is not a table, and so has no format."""
+    if format or output:
+        cause = "This is plain text, and --format and --output are for tables."
+        raise OlapError("bad-value", cause, "leave them out, and save it with > FILE.")
+    click.echo(text)

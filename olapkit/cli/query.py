@@ -31,6 +31,6 @@ def command(
     """
     query = options.build_query(options.open_once(db), cube, rest)
     if explain:
-        click.echo(query.explain())
+        options.echo(query.explain(), format, output)
     else:
         stoppable(query.warehouse, lambda: query.write(output, format))

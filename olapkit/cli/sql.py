@@ -42,6 +42,6 @@ def command(
         statement = click.open_file("-", encoding="utf-8-sig", errors="replace").read()
     result = options.open_once(db).sql(statement, assignments(parameters, "--param"))
     if explain:
-        click.echo(result.explain())
+        options.echo(result.explain(), format, output)
     else:
         stoppable(result.warehouse, lambda: result.write(output, format))

@@ -67,6 +67,8 @@ def test_describe_shows_members_cuboids_and_diagrams(cli, awkward_file):
         (["query", "sales", "--dice", "channel=web\nshop"], "by commas"),
         (["query", "sales", "--order", "channel"], "not grouped"),
         (["materialize", "sales", "--budget", "lots"], "25%"),
+        (["query", "sales", "--explain", "--format", "csv"], "> FILE"),
+        (["describe", "--diagram", "-o", "schema.md"], "> FILE"),
     ],
 )
 def test_a_mistake_exits_with_its_fix(cli, awkward_file, words, expected):
