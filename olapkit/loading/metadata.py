@@ -67,7 +67,7 @@ def _origin(schema: Schema, feed: Feed) -> str:
         facts = dict.fromkeys(fact.name for fact, _ in referrers(schema, feed.name))
         return "generated" if feed.owner.is_generated else ", ".join(facts)
     return ", ".join(
-        each.path or each.sql or f"{mask_url(each.url or '')} {each.table or each.query}"
+        each.path or each.sql or f"{mask_url(each.url or '')} {each.table or each.query}".lstrip()
         for each in feed.sources
     )
 

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 
+from olapkit.layout.tables import quote
 from olapkit.loading.inference import words
 from olapkit.loading.inference.hierarchies import Field
 from olapkit.loading.inference.profiles import Column
-from olapkit.loading.sources.columns import FLOAT, identifier, is_number
+from olapkit.loading.sources.columns import FLOAT, is_number
 
 
 def is_amount(column: Column) -> bool:
@@ -31,7 +32,7 @@ def describe_measures(
     def sql(field: Field) -> str:
         name = field.column.name
         prefix = field.text.removesuffix(name).removesuffix(".")
-        return (f"{identifier(prefix)}." if prefix else "") + words.in_sql(name, reserved)
+        return (f"{quote(prefix)}." if prefix else "") + words.in_sql(name, reserved)
 
     quantity = next((f for f in amounts if words.has(f.column.word, words.QUANTITIES)), None)
     price = next(

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from olapkit.errors import OlapError
+from olapkit.layout.tables import quote
 from olapkit.loading.inference import words
 from olapkit.loading.inference.discovery import Found
 from olapkit.loading.sources import INPUT, ROW, Staged, column_key, stage
@@ -21,7 +22,6 @@ from olapkit.loading.sources.columns import (
     MOMENTS,
     TEXT,
     declared_name,
-    identifier,
     is_number,
 )
 from olapkit.storage.engine import Connection
@@ -51,7 +51,7 @@ class Column:
 
     @property
     def sql(self) -> str:
-        return identifier(self.name)
+        return quote(self.name)
 
     @property
     def is_moment(self) -> bool:
@@ -210,7 +210,7 @@ def _disguised_dates(connection: Connection, staged: Staged) -> Iterator[tuple[s
     for name, type_ in staged.columns.items():
         is_named_so = words.has(name, ("date", "day", "on")) and not words.is_key(name)
         if type_ == TEXT or (type_ == INTEGER and is_named_so):
-            value = f"{identifier(name)}::VARCHAR"
+            value = f"{quote(name)}::VARCHAR"
             some = f"SELECT {value} AS v FROM ({staged.select}) WHERE {value} <> '' LIMIT 1000"
             tests = ", ".join(f"bool_and(regexp_full_match(v, '{p}'))" for p in patterns.values())
             [fits] = connection.execute(f"SELECT {tests} FROM ({some})").fetchall()
@@ -234,11 +234,11 @@ def _profile(
         return connection.execute(f"SELECT {', '.join(aggregates)} FROM {view}").fetchall()[0]
 
     def holds(test: str, name: str) -> bool:
-        return bool(counts(test.format(identifier(name)))[0])
+        return bool(counts(test.format(quote(name)))[0])
 
     [count] = counts("count(*)")
     counter = "count(DISTINCT {})" if count <= EXACT_ROWS else "approx_count_distinct({})"
-    quoted = [identifier(name) for name in staged.columns]
+    quoted = [quote(name) for name in staged.columns]
     measured = zip(
         staged.columns.items(),
         words.without_prefix(list(staged.columns)),
@@ -249,7 +249,7 @@ def _profile(
     columns = []
     for (name, type_), word, filled, distinct in measured:
         if count > EXACT_ROWS and 2 * distinct > filled == count and words.is_key(word):
-            [distinct] = counts(f"count(DISTINCT {identifier(name)})")
+            [distinct] = counts(f"count(DISTINCT {quote(name)})")
         is_unique = distinct == count and (count <= EXACT_ROWS or words.is_key(word))
         is_serial = is_number(type_) and bool(_DATE.search(word)) and holds(_IS_SERIAL, name)
         if is_serial:

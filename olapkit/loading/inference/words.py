@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Sequence
 
-from olapkit.loading.sources.columns import identifier
+from olapkit.layout.tables import quote
 
 
 def _set(text: str) -> frozenset[str]:
@@ -60,7 +60,7 @@ def snake(name: str, otherwise: str = "column") -> str:
 def in_sql(name: str, reserved: Collection[str]) -> str:
     """A column's name, in quotes only if it needs them."""
     is_plain = re.fullmatch("[A-Za-z][A-Za-z0-9_]*", name) and name.lower() not in reserved
-    return name if is_plain else identifier(name)
+    return name if is_plain else quote(name)
 
 
 def has(name: str, vocabulary: Collection[str | None]) -> bool:

@@ -8,7 +8,8 @@ from decimal import MAX_PREC, Context, Decimal
 from pathlib import Path
 from typing import Any
 
-from olapkit.loading.sources.columns import FLOAT, ROW, identifier
+from olapkit.layout.tables import quote
+from olapkit.loading.sources.columns import FLOAT, ROW
 from olapkit.loading.sources.inputs import Input
 from olapkit.loading.sources.raw import FILE, Raw, Scratch, path_list, spell
 from olapkit.schema.sources import MAX_DIGITS
@@ -141,8 +142,7 @@ def _describe(scratch: Scratch, relation: str) -> tuple[list[str], list[str | No
 def _renamed(names: Sequence[str], types: Sequence[str | None], units: dict[int, str]) -> str:
     """The columns as c0, c1, ..., with those that count `units` of time in seconds."""
     values = [
-        identifier(name) if type_ else "NULL::VARCHAR"
-        for name, type_ in zip(names, types, strict=True)
+        quote(name) if type_ else "NULL::VARCHAR" for name, type_ in zip(names, types, strict=True)
     ]
     for at, unit in units.items():
         values[at] = f"({values[at]}::DECIMAL(19,0) * {_UNITS[unit]})::{_SECONDS}"

@@ -10,7 +10,6 @@ from olapkit.schema.sources import MAX_DIGITS
 
 INPUT = "_input"
 ROW = tables.ROW
-identifier = tables.quote
 
 TEXT = "VARCHAR"
 INTEGER = "BIGINT"

@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping, Sequence
 
-from olapkit.loading.sources.columns import TEXT, identifier, literal
+from olapkit.layout.tables import quote
+from olapkit.loading.sources.columns import TEXT, literal
 from olapkit.loading.sources.raw import Scratch
 
 _GAPS = {"na", "n/a", "#n/a", "nan", "null", "none", "nil", "-", "--", "?", ".", "\\n"}
@@ -33,7 +34,7 @@ def find_gaps(
         f"list(DISTINCT {c}) FILTER ({c} IN ({codes})),"
         f" avg(regexp_full_match({c}, '[A-Z][A-Za-z]|[A-Z]{{3,4}}')::INT)"
         f" FILTER ({c} NOT IN ({codes}))"
-        for c in map(identifier, texts)
+        for c in map(quote, texts)
     )
     [row] = scratch.rows(f"SELECT {facts} FROM ({select})")
     for name, held, short_share in zip(texts, row[::2], row[1::2], strict=True):

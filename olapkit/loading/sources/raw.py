@@ -22,7 +22,8 @@ from typing import IO, Any, TextIO
 
 import duckdb
 
-from olapkit.loading.sources.columns import identifier, literal
+from olapkit.layout.tables import quote
+from olapkit.loading.sources.columns import literal
 from olapkit.loading.sources.inputs import Input
 from olapkit.loading.sources.numbers import MAX_EXPONENT_SCALE
 
@@ -99,7 +100,7 @@ class Scratch:
         self._numbers = itertools.count()
         self.cursor.execute(f"ATTACH ':memory:' AS {self._name} (READ_WRITE)")
         [(database,)] = connection.execute("SELECT current_database()").fetchall()
-        self.cursor.execute(f"USE {identifier(database)}; SET enable_progress_bar = false")
+        self.cursor.execute(f"USE {quote(database)}; SET enable_progress_bar = false")
 
     def new_name(self) -> str:
         return f"{self._name}.main.t{next(self._numbers)}"

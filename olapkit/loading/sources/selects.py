@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
+from olapkit.layout.tables import quote
 from olapkit.loading.sources.columns import (
     INPUT,
     ROW,
     TEXT,
     column_key,
     declared_name,
-    identifier,
     literal,
     wider,
 )
@@ -23,7 +23,7 @@ _MAX_BRANCHES = 50  # a longer UNION takes more time to plan than to copy
 def rows_sql(part: Conversion, index: int, columns: Mapping[str, str]) -> str:
     """The rows that fit. `index` is that of the part's first input."""
     own = {wanted.name: column for column, wanted in part.wanted.items()}
-    values = [f"{own.get(name, 'NULL')}::{t} AS {identifier(name)}" for name, t in columns.items()]
+    values = [f"{own.get(name, 'NULL')}::{t} AS {quote(name)}" for name, t in columns.items()]
     values += [f"({index} + {part.file})::INTEGER AS {INPUT}", ROW]
     tests = [f"{REFUSED} IS NULL" if part.has_misfits else "true", _watermark_test(part)]
     return f"SELECT {', '.join(values)} FROM ({part.rows}) WHERE {' AND '.join(tests)}"

@@ -7,12 +7,12 @@ from dataclasses import replace
 
 import duckdb
 
+from olapkit.layout.tables import quote
 from olapkit.loading.sources.columns import (
     FAST_DIGITS,
     TEXT,
     always_fits,
     digits_of,
-    identifier,
     wider,
 )
 from olapkit.loading.sources.conversion import Conversion
@@ -42,7 +42,7 @@ def common_types(
             narrow = _narrow(type_)
             if narrow and type_ not in (wanted.stored, *(own for *_, own in holding)):
                 if stored_in and wanted.stored and not always_fits(wanted.stored, narrow):
-                    holding.append((connection, stored_in(), identifier(name), wanted.stored))
+                    holding.append((connection, stored_in(), quote(name), wanted.stored))
                 type_ = narrow if all(_fits(narrow, *each) for each in holding) else type_
         types[name] = type_
     return types
