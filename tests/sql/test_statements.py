@@ -322,5 +322,5 @@ def test_a_named_parameter_can_begin_an_expression(retail):
 
 def test_a_type_that_parquet_lacks_is_refused(retail, tmp_path):
     with pytest.raises(OlapError, match="Parquet cannot hold"):
-        retail.sql("SELECT [INTERVAL 1 DAY]").write(tmp_path / "spans.parquet")
+        retail.sql("SELECT union_value(a := 1)").write(tmp_path / "unions.parquet")
     assert not list(tmp_path.iterdir())
