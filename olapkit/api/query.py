@@ -189,9 +189,9 @@ class Query(Result):
 
     def export(self, folder: str | Path, by: Sequence[str] = ()) -> int:
         """Write the facts under the filter as Parquet, split by levels. Returns their count."""
-        from olapkit.api.marts import export
+        from olapkit.api.exports import export
 
-        return export(self, Path(folder), by)
+        return export(self, Path(folder), [by] if isinstance(by, str) else by)
 
     def iceberg(self, min_support: int = 1, algorithm: str = "auto") -> Iceberg:
         """Every cell, at every combination of the levels, that has at least `min_support` facts."""

@@ -29,7 +29,7 @@ def command(
     Example:
       olapkit export retail.duckdb sales --by date.year -o exported
     """
-    from olapkit.api.marts import export
+    from olapkit.api.exports import export
 
     rows = export(options.build_query(options.open_once(db), cube, filters), output, levels)
     click.echo(f"Wrote {rows:,} rows to {output}.", err=True)

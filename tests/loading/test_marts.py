@@ -7,7 +7,7 @@ import pytest
 from click.testing import CliRunner
 
 import olapkit
-from olapkit.api.marts import export
+from olapkit.api.exports import export
 from olapkit.cli import main
 
 FILES = {
