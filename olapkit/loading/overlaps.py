@@ -13,6 +13,7 @@ from olapkit.loading.feeds import used_columns
 from olapkit.loading.ledger import Receipt
 from olapkit.loading.receipts import row_counts
 from olapkit.loading.sources import INPUT
+from olapkit.loading.sources.columns import INTEGER
 from olapkit.loading.statements import SOURCE, TEXT, alike, among, listed, literal
 from olapkit.loading.store import RANGED, Store
 from olapkit.schema.model import spelling
@@ -146,25 +147,30 @@ def _telling_columns(store: Store, rows: str, receipts: Sequence[Receipt]) -> li
     tests = {
         name: test
         for name in columns
-        if not spelling(used, name) and (test := _is_stamp(quote(name), store.own[name]))
+        if not spelling(used, name) and (test := _stamp_test(quote(name), store.own[name]))
     }
     if tests:
         found = store.work.rows(
-            f"SELECT {', '.join(tests.values())} FROM ({rows}) GROUP BY {INPUT}"
+            f"SELECT {', '.join(tests.values())} FROM ({rows}) GROUP BY {INPUT} HAVING count(*) > 1"
         )
-        stamps = [name for at, name in enumerate(tests) if all(row[at] for row in found)]
-        columns = [name for name in columns if name not in stamps]
+        stamps = [name for at, name in enumerate(tests) if found and all(row[at] for row in found)]
+        columns = [name for name in columns if name not in stamps or _is_id(store, name)]
     return columns or list(store.own)
 
 
-def _is_stamp(column: str, kind: str) -> str | None:
+def _stamp_test(column: str, kind: str) -> str | None:
     """An aggregate that says whether a column is an export's time, or its count from 0 or 1."""
     if is_temporal(kind):
-        return f"count({column}) > 1 AND min({column}) = max({column})"
-    if kind in ("INTEGER", "BIGINT"):
-        counts = f"bool_and({column} = {ROW}) OR bool_and({column} = {ROW} + 1)"
-        return f"count({column}) > 1 AND ({counts})"
+        return f"min({column}) = max({column}) AND count({column}) > 1"
+    if kind == INTEGER:
+        return f"bool_and({column} = {ROW}) OR bool_and({column} = {ROW} + 1)"
     return None
+
+
+def _is_id(store: Store, name: str) -> bool:
+    """Whether the stored numbers begin later, so that a count from 1 is just the first of them."""
+    begins_later = f"SELECT min({quote(name)}) > 1 FROM {store.name}"
+    return store.own[name] == INTEGER and store.exists and bool(store.work.value(begins_later))
 
 
 def _are_same(store: Store, rows: str, given: Receipt, source: int) -> bool:

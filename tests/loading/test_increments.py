@@ -372,6 +372,24 @@ def test_an_export_whose_row_numbers_moved_is_never_doubled_unasked(site, first,
     assert sorted(amounts(site)) == [*(n // 2 for n in range(20)), 50, 60]
 
 
+@pytest.mark.parametrize("mode", [None, "replace"])
+def test_the_first_ids_are_no_row_numbers_when_they_come_late(site, mode):
+    site.write("in/b.csv", *numbered(5, ["1,4", "2,3", "3,2", "2,3", "4,9"]))
+    site.build(SCHEMA)
+    site.write("in/a.csv", *numbered(1, ["2,3", "1,4", "2,3", "5,6"]))
+    site.build(mode=mode)
+    assert sum(amounts(site)) == 37
+
+
+def test_a_file_of_one_row_hides_no_export_beside_it(site):
+    site.write("in/a.csv", *numbered(1, OLD))
+    site.build(SCHEMA)
+    site.write("in/b.csv", *numbered(1, ["50,50", *OLD]))
+    site.write("in/c.csv", *numbered(1, ["70,70"]))
+    with site.refuses("append-or-replace", "20 also came from in/a.csv"):
+        site.build()
+
+
 def test_numbered_rows_that_often_repeat_are_no_overlap(site):
     site.write("in/a.csv", *numbered(1, [f"{n % 5},1" for n in range(40)]))
     site.build(SCHEMA)
