@@ -13,6 +13,7 @@ from olapkit import output
 from olapkit.api.state import Attempt
 from olapkit.errors import OlapError, require
 from olapkit.output import Shape
+from olapkit.output.values import without_intervals
 
 if TYPE_CHECKING:
     from olapkit.api.warehouse import Warehouse
@@ -49,7 +50,10 @@ class Result(ABC):
         return table.to_pandas(types_mapper={pa.int64(): pandas.Int64Dtype()}.get if gaps else None)
 
     def to_polars(self) -> Any:
-        return require("polars", "polars").from_arrow(self.to_arrow())
+        """A Polars data frame. Intervals come as text."""
+        polars, table = require("polars", "polars"), self.to_arrow()
+        columns = list(map(without_intervals, table.columns))
+        return polars.from_arrow(pa.table(columns, table.column_names))
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         return self.to_reader().__arrow_c_stream__(requested_schema)

@@ -56,6 +56,13 @@ def _far_date(scalar: pa.Scalar) -> Any:
         return scalar.cast(pa.string()).as_py()
 
 
+def without_intervals(column: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
+    """Intervals as text, for Parquet and Polars, to which Arrow cannot hand them."""
+    if not pa.types.is_interval(column.type):
+        return column
+    return pa.array([span and plain(span) for span in column.to_pylist()], pa.string())
+
+
 def plain(value: Any) -> str:
     """Spell a value with all its digits and no decoration. Dates are ISO 8601; NULL is empty."""
     match value:

@@ -118,15 +118,10 @@ def _write_parquet(reader: pa.RecordBatchReader, file: BinaryIO) -> None:
     import pyarrow.parquet as pq
 
     from olapkit.output.records import distinct_names
-    from olapkit.output.values import plain
+    from olapkit.output.values import without_intervals
 
     def storable(batch: pa.RecordBatch) -> pa.RecordBatch:
-        columns = [  # Arrow cannot write an interval to Parquet.
-            pa.array([span and plain(span) for span in column.to_pylist()], pa.string())
-            if pa.types.is_interval(column.type)
-            else column
-            for column in batch.columns
-        ]
+        columns = list(map(without_intervals, batch.columns))
         return pa.record_batch(columns, names=distinct_names(batch.schema.names))
 
     empty = pa.record_batch([pa.nulls(0, f.type) for f in reader.schema], reader.schema.names)

@@ -50,14 +50,15 @@ def test_closing_ends_a_reading_in_the_background(held, monkeypatch):
 
 
 def test_a_query_that_meets_a_close_is_right_or_says_so(held):
-    def ask(least):
+    def ask(turn):
         try:
-            return rows(held.cube().measures("total").where(f"n > -{least}").without_cuboids())
+            query = held.cube().measures("total")
+            return rows(query if turn % 2 else query.without_cuboids())
         except olapkit.OlapError as error:
             return error.code
 
     with ThreadPoolExecutor(2) as pool:
-        asked = [pool.submit(ask, least) for least in range(60)]
+        asked = [pool.submit(ask, turn) for turn in range(60)]
         while not asked[-1].done():
             held.close()
             time.sleep(0.01)
@@ -69,6 +70,10 @@ def test_a_query_that_meets_a_close_is_right_or_says_so(held):
 def test_an_interval_of_centuries_keeps_its_length(held, hours, days, rest):
     found = held.sql(f"SELECT to_hours({hours})").to_arrow()[0].to_pylist()
     assert found == [(0, days, rest * 3600 * 10**9)]
+
+
+def test_an_interval_reaches_polars(held):
+    assert held.sql("SELECT INTERVAL 3 DAY AS x").to_polars()["x"].to_list() == ["P0M3DT0S"]
 
 
 def test_a_level_keeps_its_zone_in_cuboids_and_arrays(held):

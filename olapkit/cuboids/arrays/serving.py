@@ -38,6 +38,9 @@ _BATCH_BYTES = 64_000_000
 _FETCHED_AT_ONCE = 100_000
 """More cells than this come from a server in the background, and it answers meanwhile."""
 
+_LEFT_TO_SQL = NeedsSql, OlapError, duckdb.DataError, duckdb.ConnectionException
+"""SQL either answers in spite of these, or words the error."""
+
 
 @runtime_checkable
 class SelfHolding(Protocol):
@@ -65,7 +68,7 @@ class Arrays:
         try:
             shortcut = self._shortcuts.get(request.cube) or self._shortcut(request.cube)
             table, levels, distinct = shortcut.answer(request)
-        except (NeedsSql, OlapError, duckdb.DataError):
+        except _LEFT_TO_SQL:
             return None
         usage.count(shortcut.cube, levels, request.measures, distinct)
         return table
@@ -83,7 +86,7 @@ class Arrays:
 
     def answer(self, plan: Plan, sources: Mapping[Scan, Source], spread: bool) -> pa.Table | None:
         """A plan's whole answer, or None if it needs SQL."""
-        with suppress(NeedsSql, OlapError, duckdb.DataError):
+        with suppress(*_LEFT_TO_SQL):
             reducers = {scan: partial(self._reduce, source=each) for scan, each in sources.items()}
             return finishing.finish(plan, reducers, spread=spread)
         return None
@@ -93,7 +96,7 @@ class Arrays:
         slow = not isinstance(source, CuboidTable) and isinstance(source, Facts | SelfHolding)
         slow = slow or any(part.kind == "distinct" for part in scan.parts)
         if slow and not scan.windows and not scan.exclusion:
-            with suppress(NeedsSql, OlapError, duckdb.DataError):
+            with suppress(*_LEFT_TO_SQL):
                 found = self._reduce(scan, source)
                 columns = {f"k{at}": key.to_arrow() for at, key in enumerate(found.keys)}
                 for at, (value, part) in enumerate(zip(found.values, scan.parts, strict=True)):
