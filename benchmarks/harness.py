@@ -1,5 +1,6 @@
 """What every benchmark shares: its data, its clock and its summary."""
 
+import compileall
 import os
 import statistics
 import subprocess
@@ -7,6 +8,8 @@ import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
+
+import olapkit
 
 ROOT = Path(__file__).parent.parent
 DATA = Path(os.environ.get("OLAPKIT_BENCHMARK_DATA", ROOT / "benchmarks" / "data"))
@@ -39,3 +42,8 @@ def summary(name: str, rival: Sequence[float], ours: Sequence[float]) -> str:
         f"{name}: {mean(ratios):.2f} times (worst {min(ratios):.2f}); "
         f"rival {mean(rival) * 1e3:.2f} ms, olapkit {mean(ours) * 1e3:.2f} ms, {len(ours)} runs"
     )
+
+
+def compile_as_installed() -> None:
+    """Write olapkit's bytecode, as pip has for the rival's libraries. A checkout may have none."""
+    compileall.compile_dir(Path(olapkit.__file__).parent, quiet=1)

@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 import olapkit
-from benchmarks.harness import timed
+from benchmarks.harness import compile_as_installed, timed
 from benchmarks.serving import OLAPKIT, serving
 from benchmarks.stars import Question, Star, require_equal, star_named
 from benchmarks.startup import SCRIPT
@@ -173,6 +173,7 @@ def measure(
 
 
 def main() -> None:
+    compile_as_installed()
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("kinds", nargs="*", metavar="KIND", default=list(KINDS))
     parser.add_argument("--data", default="1")

@@ -7,7 +7,7 @@ import random
 import subprocess
 import sys
 
-from benchmarks.harness import summary, timed
+from benchmarks.harness import compile_as_installed, summary, timed
 from benchmarks.stars import tpch_star
 
 SCRIPT = """
@@ -17,6 +17,7 @@ print(duckdb.connect(sys.argv[1], read_only=True).sql(sys.argv[2]).to_arrow_tabl
 
 
 def main(runs: int = 20) -> None:
+    compile_as_installed()
     star, seeded = tpch_star(1), random.Random()
     with star.prepare() as plain:
         members = star.members(plain)
