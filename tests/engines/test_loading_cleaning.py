@@ -2,3 +2,5 @@
 
 from tests.engines.test_loading_rules import site  # noqa: F401
 from tests.loading.test_cleaning import *  # noqa: F403
+
+del test_a_default_can_hold_any_character  # noqa: F821 (PostgreSQL refuses NUL in text)
