@@ -8,6 +8,7 @@ its spelling, `{0}` is the first operand, and `{over}` is an aggregate's FILTER 
 from __future__ import annotations
 
 import re
+from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from functools import cached_property
@@ -37,7 +38,7 @@ def _parts() -> dict[str, str]:
     return calls
 
 
-class Dialect:
+class Dialect(ABC):
     """The spellings that engines share. Each engine adds its own."""
 
     name: ClassVar[str]
@@ -183,17 +184,17 @@ class Dialect:
             raise Untranslatable(f"'{name}' on {duckdb_type}")
         return f"({found.format(*operands)})"
 
+    @abstractmethod
     def same(self, left: str, right: str, duckdb_type: str) -> str:
         """Equality in which NULL meets NULL, in a form that a join can hash."""
-        raise NotImplementedError
 
+    @abstractmethod
     def extreme(self, name: str, operands: list[str], duckdb_type: str) -> str:
         """`least` or `greatest`, which skip NULL."""
-        raise NotImplementedError
 
+    @abstractmethod
     def look_up(self, key: str, found: Mapping[str, str]) -> str:
         """The text that `found` has for a key, or NULL."""
-        raise NotImplementedError
 
     @cached_property
     def conversions(self) -> dict[tuple[str, str], str]:
