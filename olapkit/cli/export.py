@@ -29,7 +29,5 @@ def command(
     Example:
       olapkit export retail.duckdb sales --by date.year -o exported
     """
-    from olapkit.api.exports import export
-
-    rows = export(options.build_query(options.open_once(db), cube, filters), output, levels)
+    rows = options.build_query(options.open_once(db), cube, filters).export(output, levels)
     click.echo(f"Wrote {rows:,} rows to {output}.", err=True)
