@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from olapkit.layout.tables import quote
-from olapkit.loading.sources.columns import FLOAT, ROW
+from olapkit.loading.sources.columns import FLOAT, INTEGER, ROW
 from olapkit.loading.sources.inputs import Input
 from olapkit.loading.sources.raw import FILE, Raw, Scratch, path_list, spell
 from olapkit.schema.sources import MAX_DIGITS
@@ -29,9 +29,8 @@ def read_parquet(input_: Input, scratch: Scratch) -> Raw:
     if keys and keys.isdisjoint(map(str.lower, names)):
         scan = f"read_parquet({path_list([input_.path])})"
         names, types = _describe(scratch, scan)
-    units = _stored_units(input_.path, scratch) if "BIGINT" in types else {}
-    columns = _renamed(names, types, units)
-    types = [_SECONDS if at in units else type_ for at, type_ in enumerate(types)]
+    units = _stored_units(input_.path, scratch) if INTEGER in types else {}
+    columns, types = _renamed(names, types, units)
     too_wide = f"FROM parquet_schema({path_list([input_.path])}) WHERE precision > {MAX_DIGITS}"
     if FLOAT in types and scratch.rows(too_wide):
         return _with_wide_decimals(input_, scratch, f"SELECT {columns} FROM {scan}", names, types)
@@ -104,16 +103,16 @@ def read_frame(input_: Input, scratch: Scratch) -> Raw:
         )
         reader = reader.cast(pa.schema(fields))
     with scratch.arrow(reader) as view:
-        aliases, types = _describe(scratch, view)
-        table = scratch.store(f"SELECT {_renamed(aliases, types, units)} FROM {view}")
-    types = [_SECONDS if at in units else type_ for at, type_ in enumerate(types)]
+        columns, types = _renamed(*_describe(scratch, view), units)
+        table = scratch.store(f"SELECT {columns} FROM {view}")
     return Raw(f"SELECT *, rowid AS {ROW} FROM {table}", reader.schema.names, types, numbered=True)
 
 
 def read_select(input_: Input, scratch: Scratch) -> Raw:
     """Run a SELECT over the committed tables of the connection's database."""
     names, types = _describe(scratch, f"({input_.select})")
-    table = scratch.store(f"SELECT {_renamed(names, types, {})} FROM ({input_.select})")
+    columns, _ = _renamed(names, types, {})
+    table = scratch.store(f"SELECT {columns} FROM ({input_.select})")
     return Raw(f"SELECT *, rowid AS {ROW} FROM {table}", names, types, numbered=True)
 
 
@@ -139,11 +138,14 @@ def _describe(scratch: Scratch, relation: str) -> tuple[list[str], list[str | No
     return described.columns, types
 
 
-def _renamed(names: Sequence[str], types: Sequence[str | None], units: dict[int, str]) -> str:
-    """The columns as c0, c1, ..., with those that count `units` of time in seconds."""
+def _renamed(
+    names: Sequence[str], types: Sequence[str | None], units: dict[int, str]
+) -> tuple[str, list[str | None]]:
+    """The columns as c0, c1, ..., and their types. Those that count `units` become seconds."""
     values = [
         quote(name) if type_ else "NULL::VARCHAR" for name, type_ in zip(names, types, strict=True)
     ]
     for at, unit in units.items():
         values[at] = f"({values[at]}::DECIMAL(19,0) * {_UNITS[unit]})::{_SECONDS}"
-    return ", ".join(f"{value} AS c{at}" for at, value in enumerate(values))
+    columns = ", ".join(f"{value} AS c{at}" for at, value in enumerate(values))
+    return columns, [_SECONDS if at in units else type_ for at, type_ in enumerate(types)]
